@@ -1,0 +1,91 @@
+import type * as v from 'valibot'
+import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from 'yaml'
+import { ConfigError, fail, type Place, type Problem } from './error.ts'
+import { readTextFile } from './text-file.ts'
+import { type Locate, type Path, validate } from './validate.ts'
+
+export type Environment = Record<string, string | undefined>
+
+export interface Source {
+  data: unknown
+  locate: Locate
+}
+
+/**
+ * Reads a YAML or JSON file and checks it against `schema`. Throws a `ConfigError` with file, line and cause.
+ *
+ * @example const scenario = loadDocument('storm.yaml', v.strictObject({ rate: number }))
+ */
+export function loadDocument<Schema extends v.GenericSchema>(file: string, schema: Schema): v.InferOutput<Schema> {
+  const { data, locate } = readDocument(file)
+  return validate(schema, data, locate)
+}
+
+/** With `env`, `${NAME}` and `${NAME:-default}` are replaced inside values, so a variable cannot change the structure. */
+export function readDocument(file: string, env?: Environment): Source {
+  const lineCounter = new LineCounter()
+  const placeOf = (offset = 0): Place => ({ file, line: lineCounter.linePos(offset).line })
+  // JSON is YAML too, so one parser gives both their line numbers. Its own search for repeated keys is quadratic.
+  const document = parseDocument(readTextFile(file), {
+    lineCounter,
+    merge: true,
+    prettyErrors: false,
+    uniqueKeys: false,
+  })
+  const [error] = [...document.errors, ...document.warnings]
+  if (error)
+    fail(placeOf(error.pos[0]), error.code === 'MULTIPLE_DOCS' ? 'a second document begins here' : error.message)
+  if (!document.contents) fail({ file }, 'the file is empty')
+
+  const problems: Problem[] = []
+  const report = (node: unknown, message: string) => problems.push({ ...placeOf(offsetOf(node)), message })
+  try {
+    visit(document, {
+      Map(_, map) {
+        const seen = new Set<string>()
+        for (const { key } of map.items) {
+          if (seen.has(String(key))) report(key, `the key "${key}" is repeated`)
+          seen.add(String(key))
+        }
+      },
+      Scalar(role, node) {
+        if (!env || role === 'key' || typeof node.value !== 'string') return
+        node.value = expand(node.value, env, (message) => report(node, message))
+      },
+    })
+    if (problems.length === 0) return { data: document.toJS(), locate: (path) => placeOf(find(document, path)) }
+  } catch (error) {
+    // An alias that is unknown or expands too far, or nesting deeper than the stack.
+    problems.push({ file, message: (error as Error).message })
+  }
+  throw new ConfigError(problems)
+}
+
+function expand(value: string, env: Environment, report: (message: string) => void): string {
+  return value.replace(/\$\$\{|\$\{(?:(\w+)(?::-([^{}]*))?\})?/g, (match, name?: string, fallback?: string) => {
+    if (match === '$${') return '${'
+    const found = name && Object.hasOwn(env, name) ? env[name] : undefined
+    const result = found || (fallback ?? found)
+    if (result !== undefined) return result
+    report(
+      name
+        ? `the environment variable ${name} is not set`
+        : `write \${NAME}, \${NAME:-default}, or $\${ for a plain \${`,
+    )
+    return ''
+  })
+}
+
+const offsetOf = (node: unknown) => (isNode(node) ? node.range?.[0] : undefined)
+
+function find(document: Document, path: Path): number | undefined {
+  let node: unknown = document.contents
+  let offset = offsetOf(node)
+  for (const step of path) {
+    if (isAlias(node)) node = node.resolve(document)
+    const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && `${key.value}` === step) : undefined
+    node = isSeq(node) ? node.items[step as number] : pair?.value
+    offset = offsetOf(pair?.key ?? node) ?? offset
+  }
+  return offset
+}

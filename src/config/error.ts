@@ -1,0 +1,40 @@
+/** Where something was written. */
+export interface Place {
+  file: string
+  line?: number
+}
+
+export interface Problem extends Place {
+  message: string
+}
+
+const SHOWN = 20
+
+export const formatPlace = ({ file, line }: Place) => (line ? `${file}:${line}` : file)
+
+/** Control characters from a file must not reach a terminal. */
+export const printable = (text: string) =>
+  text.replace(/\p{Cc}/gu, (char) =>
+    JSON.stringify(char)
+      .slice(1, -1)
+      .replace(/\p{Cc}/u, '?'),
+  )
+
+/** A file that cannot be used. Its message has one `file:line: cause` for each problem. */
+export class ConfigError extends Error {
+  override name = 'ConfigError'
+  readonly problems: Problem[]
+
+  constructor(problems: Problem[]) {
+    const lines = problems
+      .slice(0, SHOWN)
+      .map((problem) => printable(`${formatPlace(problem)}: ${problem.message}`.slice(0, 600)))
+    if (problems.length > SHOWN) lines.push(`and ${problems.length - SHOWN} more`)
+    super(lines.join('\n'))
+    this.problems = problems
+  }
+}
+
+export function fail({ file, line }: Place, message: string): never {
+  throw new ConfigError([{ file, line, message }])
+}

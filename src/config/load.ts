@@ -1,0 +1,111 @@
+import { accessSync, constants } from 'node:fs'
+import { dirname, resolve } from 'node:path'
+import { formatAddress, parseAddress } from './address.ts'
+import { type Environment, readDocument, type Source } from './document.ts'
+import { fail } from './error.ts'
+import { type GatewayInput, gatewaySchema } from './schema.ts'
+import type { GatewayConfig } from './types.ts'
+import { type Fault, faultsError, type Path, suggest, validate } from './validate.ts'
+
+export { ConfigError } from './error.ts'
+
+export interface LoadOptions {
+  /** Replaces the address of the file's only listener, or supplies one. */
+  listen?: string
+  /** Where `${NAME}` is looked up. Default: `process.env`. */
+  env?: Environment
+}
+
+/**
+ * Reads a gateway's configuration, or throws a `ConfigError` that names file, line and cause.
+ *
+ * @example const config = loadConfig('gateway.yaml', { listen: '127.0.0.1:8080' })
+ */
+export function loadConfig(file: string, { listen, env = process.env }: LoadOptions = {}): GatewayConfig {
+  const config = build(readDocument(file, env), dirname(file))
+  if (listen !== undefined) moveListener(config, listen)
+  return config
+}
+
+/**
+ * Checks a configuration that was built in code. Its file paths are relative to the working directory.
+ *
+ * @example parseConfig({ listen: 0, upstreams: { a: { servers: [url] } }, routes: [{ path: '/', upstream: 'a' }] })
+ */
+export function parseConfig(input: GatewayInput): GatewayConfig {
+  return build({ data: input, locate: () => ({ file: 'config' }) }, '.')
+}
+
+function build({ data, locate }: Source, directory: string): GatewayConfig {
+  const { $schema: _, ...config } = validate(gatewaySchema, data, locate)
+  const faults = [...listenerFaults(config), ...routeFaults(config), ...resolveFiles(config, directory)]
+  if (faults.length > 0) throw faultsError(faults, locate)
+  return config
+}
+
+function moveListener({ listen: [listener, ...others] }: GatewayConfig, address: string): void {
+  try {
+    if (!listener || others.length > 0) throw new Error('the file has several listeners; change their addresses there')
+    Object.assign(listener, parseAddress(address))
+  } catch (error) {
+    fail({ file: '--listen' }, (error as Error).message)
+  }
+}
+
+function* listenerFaults({ listen, admin }: GatewayConfig): Generator<Fault> {
+  const taken = new Set(admin?.port ? [formatAddress(admin)] : [])
+  for (const [index, listener] of listen.entries()) {
+    const address = formatAddress(listener)
+    if (taken.has(address)) yield { path: ['listen', index], message: `${address} is used twice` }
+    if (listener.port) taken.add(address)
+  }
+}
+
+function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<Fault> {
+  const listeners = [...new Set(listen.map(({ name }) => name))]
+  const claimed = new Map<string, number>()
+  for (const [index, route] of routes.entries()) {
+    const at = (...rest: Path) => ['routes', index, ...rest]
+    if (route.upstream !== undefined && !Object.hasOwn(upstreams, route.upstream)) {
+      const hint = suggest(route.upstream, Object.keys(upstreams))
+      yield { path: at('upstream'), message: `no upstream is named "${route.upstream}"; ${hint}` }
+    }
+    for (const name of route.listeners ?? []) {
+      if (listeners.includes(name)) continue
+      yield { path: at('listeners'), message: `no listener is named "${name}"; ${suggest(name, listeners)}` }
+    }
+    if (route.regex !== undefined) continue
+    const claims = (route.listeners ?? listeners).flatMap((listener) =>
+      route.host.map((host) => JSON.stringify([listener, host, route.path, route.exact])),
+    )
+    const rival = claims.map((claim) => claimed.get(claim)).find((other) => other !== undefined)
+    if (rival !== undefined) yield { path: at(), message: `matches the same requests as routes[${rival}]` }
+    for (const claim of claims) claimed.set(claim, index)
+  }
+}
+
+/** Makes every file path absolute, and reports the files that cannot be read. */
+function* resolveFiles({ listen, upstreams, routes }: GatewayConfig, directory: string): Generator<Fault> {
+  const holders: [Path, { cert?: string; key?: string; ca?: string }][] = [
+    ...listen.flatMap(({ tls }, index) => tls.map((pair): [Path, typeof pair] => [['listen', index, 'tls'], pair])),
+    ...Object.entries(upstreams).map(([name, { tls }]): [Path, typeof tls] => [['upstreams', name, 'tls'], tls]),
+  ]
+  for (const [path, holder] of holders) {
+    for (const field of ['cert', 'key', 'ca'] as const) {
+      if (!holder[field]) continue
+      holder[field] = resolve(directory, holder[field])
+      try {
+        accessSync(holder[field], constants.R_OK)
+      } catch (error) {
+        yield {
+          path: [...path, field],
+          message: `cannot read ${holder[field]} (${(error as NodeJS.ErrnoException).code})`,
+        }
+      }
+    }
+  }
+  for (const { idempotency } of routes) {
+    if (typeof idempotency !== 'object') continue
+    idempotency.store = idempotency.store.replace(/^sqlite:(.+)/, (_, file) => `sqlite:${resolve(directory, file)}`)
+  }
+}

@@ -1,0 +1,123 @@
+import { availableParallelism } from 'node:os'
+import * as v from 'valibot'
+import { checkRange, formatAddress, parseAddress, parseServerUrl } from './address.ts'
+import { milliseconds, routeSchema } from './route-schema.ts'
+import type { GatewayConfig, Listener } from './types.ts'
+import { boolean, checked, converted, number, oneOrMore, wholeNumber } from './values.ts'
+
+export type * from './types.ts'
+
+const KIB = 1024
+const MIB = 1024 * KIB
+
+const file = v.pipe(v.string(), v.nonEmpty('must name a file'))
+const address = v.pipe(
+  v.union([v.string(), v.number()]),
+  converted<string | number, ReturnType<typeof parseAddress>>(parseAddress),
+)
+
+/** An object, or a lone value that stands for the object with only `key`. */
+const orShort = <Full extends v.GenericSchema>(key: string, full: Full) =>
+  v.union([
+    v.pipe(
+      v.union([v.string(), v.number()]),
+      v.transform((value): unknown => ({ [key]: value })),
+      full,
+    ),
+    full,
+  ]) as v.GenericSchema<string | number | v.InferInput<Full>, v.InferOutput<Full>>
+
+const listener = v.pipe(
+  orShort(
+    'address',
+    v.strictObject({
+      address,
+      name: v.optional(v.string()),
+      tls: v.optional(oneOrMore(v.strictObject({ cert: file, key: file }))),
+      minTls: v.optional(v.picklist(['TLSv1.2', 'TLSv1.3']), 'TLSv1.2'),
+      http2: v.optional(boolean, true),
+    }),
+  ),
+  v.transform(
+    ({ address, name = formatAddress(address), tls = [], ...rest }): Listener => ({ ...address, name, tls, ...rest }),
+  ),
+)
+
+const server = orShort(
+  'url',
+  v.strictObject({
+    url: v.pipe(v.string(), converted(parseServerUrl)),
+    weight: v.optional(wholeNumber(1, 1_000_000), 1),
+    backup: v.optional(boolean, false),
+  }),
+)
+
+const upstreamTls = v.pipe(
+  v.strictObject({
+    verify: v.optional(boolean, true),
+    ca: v.optional(file),
+    servername: v.optional(v.string()),
+    cert: v.optional(file),
+    key: v.optional(file),
+  }),
+  v.check(({ cert, key }) => !cert === !key, 'needs both cert and key, or neither'),
+)
+
+const disabled = v.pipe(
+  v.union([v.literal(false), v.literal('false')]),
+  v.transform(() => false as const),
+)
+const optionalNumber = v.optional(number)
+
+const upstream = v.strictObject({
+  servers: oneOrMore(server),
+  concurrency: optionalNumber,
+  budget: v.optional(v.union([disabled, v.strictObject({ ratio: optionalNumber, reserve: optionalNumber })])),
+  breaker: v.optional(
+    v.union([
+      disabled,
+      v.strictObject({ failures: optionalNumber, holdMs: optionalNumber, cooldownMs: optionalNumber }),
+    ]),
+  ),
+  connectTimeoutMs: v.optional(milliseconds),
+  dnsRefreshMs: v.optional(milliseconds, 5_000),
+  tls: v.optional(upstreamTls, {}),
+})
+
+const limits = v.strictObject({
+  headerBytes: v.optional(wholeNumber(KIB, MIB), 16 * KIB),
+  headersMs: v.optional(milliseconds, 10_000),
+  keepAliveMs: v.optional(milliseconds, 75_000),
+  connections: v.optional(wholeNumber(1), 10_000),
+  replayBytes: v.optional(wholeNumber(0), MIB),
+  totalReplayBytes: v.optional(wholeNumber(0), 64 * MIB),
+  drainMs: v.optional(milliseconds, 30_000),
+})
+
+const log = v.strictObject({
+  level: v.optional(v.picklist(['debug', 'info', 'warn', 'error', 'silent']), 'info'),
+  access: v.optional(boolean, false),
+  summaryMs: v.optional(milliseconds, 10_000),
+})
+
+const workers = v.pipe(
+  v.union([v.number(), v.string()]),
+  v.transform((value) => (value === 'auto' ? availableParallelism() : value)),
+  wholeNumber(1, 1024),
+)
+
+/** What each field means is told in types.ts. */
+export const gatewaySchema = v.strictObject({
+  $schema: v.optional(v.string()),
+  listen: v.optional(oneOrMore(listener), 8080),
+  admin: v.optional(address),
+  workers: v.optional(workers, 1),
+  trustedProxies: v.optional(v.array(v.pipe(v.string(), checked(checkRange))), () => []),
+  limits: v.optional(limits, {}),
+  log: v.optional(log, {}),
+  upstreams: v.optional(v.record(v.string(), upstream), () => ({})),
+  routes: v.pipe(v.array(routeSchema), v.minLength(1, 'must not be empty')),
+}) satisfies v.GenericSchema<unknown, GatewayConfig>
+
+/** A configuration as it is written in a file. */
+export type GatewayInput = v.InferInput<typeof gatewaySchema>

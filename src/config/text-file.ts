@@ -1,0 +1,22 @@
+import { readFileSync, statSync } from 'node:fs'
+import { fail, type Place } from './error.ts'
+
+export const MAX_FILE_BYTES = 1024 * 1024
+
+/** Reads a UTF-8 file of bounded size. A failure is reported at `from`, the place that named the file. */
+export function readTextFile(file: string, from?: Place): string {
+  try {
+    const stats = statSync(file)
+    if (!stats.isFile()) throw new Error('it is not a regular file')
+    if (stats.size > MAX_FILE_BYTES) throw new Error('it is larger than the limit of 1 MiB')
+    const text = new TextDecoder().decode(readFileSync(file))
+    if (text.includes('\0')) throw new Error('it is not UTF-8 text; save it as UTF-8')
+    return text
+  } catch (error) {
+    const { code, message } = error as NodeJS.ErrnoException
+    return fail(
+      from ?? { file },
+      `cannot read ${from ? file : 'the file'}: ${code === 'ENOENT' ? 'it does not exist' : message}`,
+    )
+  }
+}

@@ -1,0 +1,90 @@
+import { distance } from 'fastest-levenshtein'
+import * as v from 'valibot'
+import { ConfigError, type Place } from './error.ts'
+
+export type Path = (string | number)[]
+
+/** Finds where the value at `path`, or else the nearest thing around it, was written. */
+export type Locate = (path: Path) => Place
+
+export interface Fault {
+  path: Path
+  message: string
+}
+
+/** Parses `input`, or throws a `ConfigError` that names the place and the cause of every fault. */
+export function validate<Schema extends v.GenericSchema>(
+  schema: Schema,
+  input: unknown,
+  locate: Locate,
+): v.InferOutput<Schema> {
+  const result = v.safeParse(schema, input, { abortPipeEarly: true, message: describe })
+  if (result.success) return result.output
+  throw faultsError(
+    result.issues.flatMap((issue) => faultsOf(issue, [], schema)),
+    locate,
+  )
+}
+
+export function faultsError(faults: Fault[], locate: Locate): ConfigError {
+  return new ConfigError(
+    faults.map(({ path, message }) => ({ ...locate(path), message: `${formatPath(path)}: ${message}` })),
+  )
+}
+
+const formatPath = (path: Path) =>
+  path.map((key, index) => (typeof key === 'number' ? `[${key}]` : index ? `.${key}` : key)).join('') || 'the top level'
+
+const KINDS: Record<string, string> = {
+  Object: 'a map of keys and values',
+  Array: 'a list',
+  string: 'text',
+  number: 'a number',
+  null: 'empty',
+}
+
+function describe({ expected, received }: v.BaseIssue<unknown>): string {
+  const kinds = new Set(expected?.split(/[()| ]+/).filter(Boolean))
+  return `must be ${[...kinds].map((kind) => KINDS[kind] ?? kind).join(' or ')}, not ${KINDS[received] ?? received}`
+}
+
+function faultsOf(issue: v.BaseIssue<unknown>, parent: Path, root: v.GenericSchema): Fault[] {
+  const path = [...parent, ...(issue.path ?? []).map(({ key }) => key as string | number)]
+  // Of a union's options, the writer meant the one that got past the check of its type.
+  const meant = issue.issues?.filter(
+    (inner) => inner.path || inner.kind !== 'schema' || inner.issues?.some(({ path }) => path),
+  )
+  if (meant?.length) return meant.flatMap((inner) => faultsOf(inner, path, root))
+  if (issue.type !== 'strict_object' || issue.path?.at(-1)?.origin !== 'key') return [{ path, message: issue.message }]
+  if (issue.expected !== 'never') return [{ path, message: 'is missing' }]
+  const known = keysAt(root, path.slice(0, -1))
+  return [{ path, message: `unknown key; ${suggest(String(path.at(-1)), known)}` }]
+}
+
+interface SchemaNode {
+  entries?: Record<string, SchemaNode>
+  options?: SchemaNode[]
+  wrapped?: SchemaNode
+  item?: SchemaNode
+  value?: SchemaNode
+}
+
+/** The keys that the object at `path` may have. */
+function keysAt(schema: object | undefined, path: Path): string[] {
+  const { entries, options, wrapped, item, value }: SchemaNode = schema ?? {}
+  if (wrapped) return keysAt(wrapped, path)
+  if (options) return options.flatMap((option) => keysAt(option, path))
+  const [key, ...rest] = path
+  if (key === undefined) return Object.keys(entries ?? {})
+  return keysAt(entries?.[key] ?? item ?? value, rest)
+}
+
+/** Names the one of `known` that `word` probably stands for, or else all of them. */
+export function suggest(word: string, known: string[]): string {
+  const typed = word.slice(0, 64).toLowerCase()
+  const [best] = known
+    .map((name) => ({ name, edits: name.toLowerCase().startsWith(typed) ? 1 : distance(typed, name.toLowerCase()) }))
+    .filter(({ name, edits }) => edits <= Math.max(2, name.length / 4))
+    .sort((a, b) => a.edits - b.edits)
+  return best ? `did you mean "${best.name}"?` : `expected one of: ${known.slice(0, 40).join(', ') || '(none)'}`
+}
