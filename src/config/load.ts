@@ -3,6 +3,8 @@ import { dirname, resolve } from 'node:path'
 import { formatAddress, parseAddress } from './address.ts'
 import { type Environment, readDocument, type Source } from './document.ts'
 import { fail } from './error.ts'
+import type { Note } from './nginx/notes.ts'
+import { readNginx } from './nginx/translate.ts'
 import { type GatewayInput, gatewaySchema } from './schema.ts'
 import type { GatewayConfig } from './types.ts'
 import { type Fault, faultsError, type Path, suggest, validate } from './validate.ts'
@@ -16,16 +18,31 @@ export interface LoadOptions {
   env?: Environment
 }
 
+export interface Inspection {
+  config: GatewayConfig
+  input: GatewayInput
+  notes: Note[]
+}
+
 /**
  * Reads a gateway's configuration, or throws a `ConfigError` that names file, line and cause.
  *
  * @example const config = loadConfig('gateway.yaml', { listen: '127.0.0.1:8080' })
  */
-export function loadConfig(file: string, { listen, env = process.env }: LoadOptions = {}): GatewayConfig {
-  const config = build(readDocument(file, env), dirname(file))
-  if (listen !== undefined) moveListener(config, listen)
-  return config
+export function loadConfig(file: string, options?: LoadOptions): GatewayConfig {
+  return inspectConfig(file, options).config
 }
+
+/** As `loadConfig`, and also tells what was read, and for an nginx file what changes. */
+export function inspectConfig(file: string, { listen, env = process.env }: LoadOptions = {}): Inspection {
+  const source = isNginxFile(file) ? readNginx(file) : { ...readDocument(file, env), notes: [] }
+  const config = build(source, dirname(file))
+  if (listen !== undefined) moveListener(config, listen)
+  return { config, input: source.data as GatewayInput, notes: source.notes }
+}
+
+/** nginx's site files often have no extension at all. */
+export const isNginxFile = (file: string) => !/\.(ya?ml|json)$/i.test(file)
 
 /**
  * Checks a configuration that was built in code. Its file paths are relative to the working directory.
@@ -43,10 +60,13 @@ function build({ data, locate }: Source, directory: string): GatewayConfig {
   return config
 }
 
-function moveListener({ listen: [listener, ...others] }: GatewayConfig, address: string): void {
+function moveListener(config: GatewayConfig, address: string): void {
+  // A port that is open to both IPv4 and IPv6 counts as one listener.
+  const ipv4 = config.listen.find(({ host }) => host === '0.0.0.0')
+  const [listener, ...others] = config.listen.filter(({ host, port }) => host !== '::' || port !== ipv4?.port)
   try {
     if (!listener || others.length > 0) throw new Error('the file has several listeners; change their addresses there')
-    Object.assign(listener, parseAddress(address))
+    config.listen = [{ ...listener, ...parseAddress(address) }]
   } catch (error) {
     fail({ file: '--listen' }, (error as Error).message)
   }

@@ -14,8 +14,8 @@ export const CONNECTION_HEADERS = new Set(
 const off = v.optional(boolean, false)
 const on = v.optional(boolean, true)
 const path = v.pipe(v.string(), v.startsWith('/', 'must begin with /'))
-const sentPath = v.pipe(
-  path,
+const encoded = v.pipe(
+  v.string(),
   v.regex(/^[!"$->@-~]*$/, 'must have spaces, ?, # and characters outside ASCII written as %XX'),
 )
 const regex = v.pipe(v.string(), checked<string>(RegExp))
@@ -39,7 +39,7 @@ const host = v.pipe(
 
 const rewriteRule = v.strictObject({
   regex,
-  to: v.pipe(sentPath, checked(parseTemplate)),
+  to: v.pipe(encoded, v.regex(/^(\/|\$\()/, 'must begin with / or a variable'), checked(parseTemplate)),
   query: v.optional(v.pipe(template, v.regex(/^[!"$-~]*$/, 'must have spaces, # and the like written as %XX'))),
   dropQuery: off,
 })
@@ -82,7 +82,7 @@ const fields = v.strictObject({
 
   upstream: v.optional(text),
   respond: v.optional(v.union([v.literal('close'), fixedResponse])),
-  rewrite: v.optional(v.union([sentPath, v.array(rewriteRule)])),
+  rewrite: v.optional(v.union([v.pipe(encoded, v.startsWith('/', 'must begin with /')), v.array(rewriteRule)])),
   sendPath: v.optional(v.picklist(['clean', 'normalised', 'raw']), 'clean'),
   maxBodyBytes: v.optional(wholeNumber(0)),
   idleMs: v.optional(milliseconds, 60_000),

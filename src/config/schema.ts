@@ -121,3 +121,6 @@ export const gatewaySchema = v.strictObject({
 
 /** A configuration as it is written in a file. */
 export type GatewayInput = v.InferInput<typeof gatewaySchema>
+export type ListenerInput = v.InferInput<typeof listener>
+export type UpstreamInput = v.InferInput<typeof upstream>
+export type RouteInput = v.InferInput<typeof routeSchema>

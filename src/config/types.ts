@@ -227,7 +227,7 @@ export interface FixedResponse {
 export interface RewriteRule {
   /** Tried on the normalised path. Its groups are the `$(1)` to `$(9)` of this rule. */
   regex: string
-  /** A template for the whole new path, which begins with `/`. It is not encoded again, and `sendPath` does not apply. */
+  /** A template for the whole new path; `/` is put first if it lacks one. Not encoded again; `sendPath` does not apply. */
   to: string
   /** A template put before the client's query, joined by `&`. Here groups also have `&`, `+` and `;` encoded. */
   query?: string

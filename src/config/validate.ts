@@ -79,12 +79,17 @@ function keysAt(schema: object | undefined, path: Path): string[] {
   return keysAt(entries?.[key] ?? item ?? value, rest)
 }
 
-/** Names the one of `known` that `word` probably stands for, or else all of them. */
-export function suggest(word: string, known: string[]): string {
+/** The one of `known` that `word` probably stands for. */
+export function closest(word: string, known: string[]): string | undefined {
   const typed = word.slice(0, 64).toLowerCase()
-  const [best] = known
-    .map((name) => ({ name, edits: name.toLowerCase().startsWith(typed) ? 1 : distance(typed, name.toLowerCase()) }))
-    .filter(({ name, edits }) => edits <= Math.max(2, name.length / 4))
-    .sort((a, b) => a.edits - b.edits)
-  return best ? `did you mean "${best.name}"?` : `expected one of: ${known.slice(0, 40).join(', ') || '(none)'}`
+  const edits = (name: string) => (typed.length > 2 && name.startsWith(typed) ? 1 : distance(typed, name))
+  return known
+    .map((name) => ({ name, edits: edits(name.toLowerCase()) }))
+    .filter(({ name, edits }) => edits <= Math.min(3, Math.ceil(name.length / 4) + 1, typed.length - 1))
+    .sort((a, b) => a.edits - b.edits)[0]?.name
+}
+
+export function suggest(word: string, known: string[]): string {
+  const meant = closest(word, known)
+  return meant ? `did you mean "${meant}"?` : `expected one of: ${known.slice(0, 40).join(', ') || '(none)'}`
 }

@@ -1,0 +1,33 @@
+import type { RouteInput } from '../schema.ts'
+import type { Notes } from './notes.ts'
+import type { Pattern } from './regex.ts'
+import type { Scope } from './scope.ts'
+import type { Upstreams } from './upstreams.ts'
+import type { Bindings } from './variables.ts'
+
+/** What every part of one file's translation shares. */
+export interface Translation {
+  notes: Notes
+  upstreams: Upstreams
+  /** The variables that a `map $http_upgrade` defines. */
+  upgradeVariables: ReadonlySet<string>
+  /** Where relative paths start. */
+  directory: string
+}
+
+/** A `location`, or the part of a `server` that no location covers. */
+export interface Location extends Translation {
+  scope: Scope
+  match: Pick<RouteInput, 'path' | 'exact' | 'regex' | 'ignoreCase' | 'beforeRegex'>
+  pattern?: Pattern
+  bindings: Bindings
+}
+
+/** What goes before a redirect's path to make it absolute. */
+function redirectOrigin(scope: Scope): string {
+  if (!scope.flag('absolute_redirect', true)) return ''
+  return scope.flag('port_in_redirect', true) ? '$(origin)' : '$(scheme)://$(hostname)'
+}
+
+export const absolute = (scope: Scope, target: string) =>
+  /^(\/|\$\((target|path)\))/.test(target) ? redirectOrigin(scope) + target : target

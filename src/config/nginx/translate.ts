@@ -1,0 +1,124 @@
+import type { Source } from '../document.ts'
+import { fail } from '../error.ts'
+import type { GatewayInput } from '../schema.ts'
+import type { Path } from '../validate.ts'
+import type { Translation } from './context.ts'
+import { configDirectory, readWithIncludes } from './include.ts'
+import { type PlacedRoute, serverRoutes } from './locations.ts'
+import { type Note, Notes } from './notes.ts'
+import { mainScope, type Scope } from './scope.ts'
+import { hostsOn, listenerOf, type Socket, socketsOf } from './servers.ts'
+import { count, size } from './units.ts'
+import { Upstreams } from './upstreams.ts'
+
+/** Inheritance and virtual hosts multiply, so a small file could otherwise expand without bound. */
+const MAX_EXPANDED_CHARACTERS = 16 * 1024 * 1024
+const HEADER_BYTES = 4 * 8192
+
+/** Reads an nginx file, whole or an excerpt, as the configuration that a YAML file would hold. */
+export function readNginx(file: string): Source & { data: GatewayInput; notes: Note[] } {
+  const notes = new Notes()
+  const main = mainScope(readWithIncludes(file), file, notes)
+  const [http] = main.children('http')
+  const servers = http?.children('server') ?? []
+  if (!http || servers.length === 0) fail({ file }, 'there is no "server" or "location" block, so nothing to serve')
+
+  const directory = configDirectory(file)
+  const upstreams = new Upstreams(http, notes, directory)
+  const translation = { notes, directory, upstreams, upgradeVariables: upgradeVariables(http, notes) }
+  const sockets = socketsOf(servers, notes)
+  const routes = routesOf(servers, sockets, translation)
+  const data: GatewayInput = {
+    listen: sockets.map((socket) => listenerOf(socket, translation)),
+    workers: workers(main),
+    limits: { headerBytes: servers.reduce((most, server) => Math.max(most, headerBytes(server)), 1024) },
+    log: logsAccess(servers, notes) ? { access: true } : undefined,
+    upstreams: Object.fromEntries([...upstreams.used].map(([name, { upstream }]) => [name, upstream])),
+    routes: routes.map(({ route }) => route),
+  }
+
+  function locate([section, key]: Path) {
+    if (section === 'routes') return routes[Number(key)]?.directive
+    if (section === 'listen') return sockets[Number(key)]?.directive
+    return section === 'upstreams' ? upstreams.used.get(String(key))?.directive : main.one('worker_processes')
+  }
+  return {
+    data,
+    notes: notes.list(),
+    locate: (path) => {
+      const directive = locate(path)
+      return { file: directive?.file ?? file, line: directive?.line }
+    },
+  }
+}
+
+function routesOf(servers: Scope[], sockets: Socket[], translation: Translation): PlacedRoute[] {
+  let characters = 0
+  const spend = (scope: Scope, amount: number) => {
+    characters += amount
+    if (characters > MAX_EXPANDED_CHARACTERS) fail(scope.directive, 'the configuration expands to more than 16 MiB')
+  }
+
+  // A server is written out once for each set of listeners on which it answers to the same hosts.
+  const audiences = new Map(
+    servers.map((server) => [server, new Map<string, { host: string[]; listeners: string[] }>()]),
+  )
+  for (const socket of sockets) {
+    for (const [server, host] of hostsOn(socket, translation.notes)) {
+      const key = host.join(' ')
+      spend(server, key.length)
+      const audience = audiences.get(server)?.get(key) ?? { host, listeners: [] }
+      audience.listeners.push(socket.name)
+      if (key) audiences.get(server)?.set(key, audience)
+    }
+  }
+
+  const routes: PlacedRoute[] = []
+  for (const [server, groups] of audiences) {
+    for (const { route, directive } of serverRoutes(server, translation)) {
+      spend(server, JSON.stringify(route).length)
+      for (const [key, { host, listeners }] of groups) {
+        spend(server, (key.length + 32 * host.length) * listeners.length)
+        const narrowed = {
+          listeners: listeners.length < sockets.length ? listeners : undefined,
+          host: key === '*' ? undefined : host,
+        }
+        routes.push({ route: { ...narrowed, ...route }, directive })
+      }
+    }
+  }
+  return routes
+}
+
+/** Any other map is harmless until its variable is used, which is then refused as unknown. */
+function upgradeVariables(http: Scope, notes: Notes): Set<string> {
+  const variables = new Set<string>()
+  for (const directive of http.own('map')) {
+    const [source, variable = ''] = directive.args
+    const upgrades = directive.block?.some(({ args }) => args[0]?.toLowerCase() === 'upgrade')
+    if (source === '$http_upgrade' && upgrades) variables.add(variable)
+    else notes.add('tuning', directive, 'map')
+  }
+  return variables
+}
+
+function workers(main: Scope): number | string | undefined {
+  const directive = main.one('worker_processes')
+  return directive && (directive.args[0] === 'auto' ? 'auto' : count(directive))
+}
+
+function headerBytes(server: Scope): number {
+  const buffers = server.one('large_client_header_buffers')
+  return buffers ? Math.min(1024 * 1024, count(buffers) * size(buffers, buffers.args[1])) : HEADER_BYTES
+}
+
+function logsAccess(servers: Scope[], notes: Notes): boolean {
+  const scopes = servers.flatMap((server) => [server, ...server.children('location')])
+  const logs = [...new Set(scopes.flatMap((scope) => scope.all('access_log')))]
+  const on = logs.some(({ args }) => args[0] !== 'off')
+  for (const directive of logs) {
+    if (on) notes.add('difference', directive, 'access_log: every request is logged to standard output, as JSON')
+    else notes.add('tuning', directive, 'access_log')
+  }
+  return on
+}

@@ -1,0 +1,147 @@
+import { resolve } from 'node:path'
+import { fail, formatPlace } from '../error.ts'
+import type { UpstreamInput } from '../schema.ts'
+import type { Notes } from './notes.ts'
+import type { Directive } from './parse.ts'
+import type { Scope } from './scope.ts'
+import { count, time } from './units.ts'
+
+/** A `proxy_pass` URL, taken apart. */
+export interface Target {
+  directive: Directive
+  scheme: 'http' | 'https'
+  /** An upstream's name, `host:port` or `unix:/path`. */
+  authority: string
+  /** nginx's `$proxy_host`. */
+  host: string
+  uri: string
+}
+
+export function parseTarget(directive: Directive): Target {
+  const url = directive.args[0] ?? ''
+  const [, protocol, socket, name, uri = ''] = /^(https?):\/\/(?:(unix:[^:$]+):?|([^/$?]+))(.*)$/is.exec(url) ?? []
+  const authority = socket ?? name
+  if (!authority || !/^(\/|\$(request_uri|uri)\b|$)/.test(uri)) {
+    fail(directive, '"proxy_pass" needs http:// or https:// and then a host or upstream with no variable in it')
+  }
+  const scheme = protocol?.toLowerCase() === 'https' ? 'https' : 'http'
+  const host = socket ? 'localhost' : authority.replace(scheme === 'https' ? /:443$/ : /:80$/, '')
+  return { directive, scheme, authority, host, uri }
+}
+
+interface Member {
+  address: string
+  weight?: number
+  backup?: true
+}
+
+/** nginx sets TLS and the connect timeout on a location, so one of its upstreams may become several of ours. */
+export class Upstreams {
+  readonly used = new Map<string, { upstream: UpstreamInput; directive: Directive }>()
+  readonly #groups = new Map<string, { members: Member[]; directive: Directive }>()
+  readonly #names = new Map<string, string>()
+  readonly #notes: Notes
+  readonly #directory: string
+  #servers = 0
+
+  constructor(http: Scope, notes: Notes, directory: string) {
+    this.#notes = notes
+    this.#directory = directory
+    for (const group of http.children('upstream')) {
+      const { directive } = group
+      const name = directive.args[0]?.toLowerCase() ?? ''
+      const earlier = this.#groups.get(name)
+      if (earlier) fail(directive, `the upstream "${name}" is already defined at ${formatPlace(earlier.directive)}`)
+      const servers = group.own('server')
+      if (servers.length === 0) fail(directive, `the upstream "${name}" has no server`)
+      this.#groups.set(name, { members: servers.flatMap((server) => member(server, notes)), directive })
+      if (servers.length > 1 && servers.some(({ args }) => !args.includes('max_fails=0')))
+        notes.add('hazard', directive, BLACKOUT)
+    }
+  }
+
+  /** The name of the upstream that serves `target` under the settings of `scope`, and its number of servers. */
+  use(target: Target, scope: Scope): { name: string; servers: number } {
+    const { scheme, authority } = target
+    const group = this.#groups.get(authority.toLowerCase())
+    if (!group && this.#groups.has(authority.toLowerCase().replace(/:\d+$/, ''))) {
+      fail(target.directive, "an upstream's name takes no port; put the port on its servers")
+    }
+    const members = group?.members ?? [{ address: authority }]
+    const connect = scope.one('proxy_connect_timeout')
+    const settings = {
+      connectTimeoutMs: connect && time(connect),
+      tls: scheme === 'https' ? this.#tls(target, scope) : undefined,
+    }
+    const key = JSON.stringify([authority, settings])
+    let name = this.#names.get(key)
+    if (name === undefined) {
+      name = this.used.has(authority) ? `${authority}-${this.used.size + 1}` : authority
+      while (this.used.has(name)) name += '+'
+      this.#servers += members.length
+      if (this.#servers > MAX_SERVERS) fail(target.directive, `the upstreams have over ${MAX_SERVERS} servers in all`)
+      const servers = members.map(({ address, ...rest }) => {
+        if (address.startsWith('unix:') && settings.tls)
+          fail(target.directive, 'TLS over a Unix socket is not supported')
+        const url = address.startsWith('unix:') ? address : `${scheme}://${address}`
+        return Object.keys(rest).length > 0 ? { url, ...rest } : url
+      })
+      this.#names.set(key, name)
+      const directive = group?.directive ?? target.directive
+      if (servers.length > 0) this.used.set(name, { upstream: { servers, ...settings }, directive })
+    }
+    if (!connect && members.length > 1) {
+      this.#notes.add('difference', target.directive, 'connecting to one of several servers may take 2 s, not 60 s')
+    }
+    return { name, servers: members.length }
+  }
+
+  #tls({ directive, host }: Target, scope: Scope): UpstreamInput['tls'] {
+    const file = (name: string) => pemFile(scope.one(name), this.#directory)
+    const verify = scope.flag('proxy_ssl_verify', false)
+    if (!verify)
+      this.#notes.add('hazard', directive, "the upstream's certificate is not verified; set proxy_ssl_verify on")
+    const given = scope.one('proxy_ssl_name')
+    const name = (given?.args[0] ?? host).replace('$proxy_host', () => host).replace(/:\d+$/, '')
+    if (given && name.includes('$')) fail(given, '"proxy_ssl_name" supports no variable but $proxy_host')
+    const named = (verify || scope.flag('proxy_ssl_server_name', false)) && !/^(\[.*|[\d.]+)$/.test(name)
+    return {
+      verify,
+      ca: file('proxy_ssl_trusted_certificate'),
+      servername: named ? name : undefined,
+      cert: file('proxy_ssl_certificate'),
+      key: file('proxy_ssl_certificate_key'),
+    }
+  }
+}
+
+const MAX_SERVERS = 20_000
+
+const BLACKOUT =
+  'under nginx, a blip that reaches every server means 502 for all of fail_timeout (10 s by default); ' +
+  'here a breaker replaces max_fails and fail_timeout, and probes again within a second'
+
+export function pemFile(directive: Directive | undefined, directory: string): string | undefined {
+  const file = directive?.args[0]
+  if (directive && /\$|^(data|engine):/.test(file ?? ''))
+    fail(directive, `"${directive.name}" must be a plain file name`)
+  return file && resolve(directory, file)
+}
+
+function member(directive: Directive, notes: Notes): Member[] {
+  const [address = '', ...parameters] = directive.args
+  if (address.includes('://')) fail(directive, 'a server is written host:port; the scheme belongs in proxy_pass')
+  // Port 80 even under https, as in nginx.
+  const server: Member = { address: /^unix:|:\d+$/.test(address) ? address : `${address}:80` }
+  for (const parameter of parameters) {
+    const [name, value] = parameter.split('=')
+    if (name === 'weight') server.weight = count(directive, value ?? '')
+    else if (parameter === 'backup') server.backup = true
+    else if (name === 'max_fails' || name === 'fail_timeout') {
+      notes.add('difference', directive, "max_fails and fail_timeout: the gateway's breaker takes their place")
+    } else if (parameter !== 'down' && parameter !== 'resolve') {
+      fail(directive, `the server parameter "${parameter}" is not supported`)
+    }
+  }
+  return parameters.includes('down') ? [] : [server]
+}

@@ -1,0 +1,52 @@
+import { fail } from '../error.ts'
+import type { Variable } from '../template.ts'
+import type { Directive } from './parse.ts'
+
+const VARIABLES = new Map<string, Variable>([
+  ['args', 'query'],
+  ['document_uri', 'path'],
+  ['host', 'hostname'],
+  ['proxy_add_x_forwarded_for', 'forwardedFor'],
+  ['query_string', 'query'],
+  ['remote_addr', 'clientIp'],
+  ['request_id', 'requestId'],
+  ['request_method', 'method'],
+  ['request_uri', 'target'],
+  ['scheme', 'scheme'],
+  ['server_port', 'port'],
+  ['uri', 'path'],
+])
+
+/** What variables stand for in one location, beside those that come from the request. */
+export interface Bindings {
+  /** Variables whose value is known from the file, such as `proxy_host`. */
+  constants: ReadonlyMap<string, string>
+  /** The groups of the regular expression in force. */
+  groups: string[]
+}
+
+/** Text that a template must not read as a reference. */
+export const literal = (text: string) => text.replaceAll('$(', () => '$$(')
+
+/** Spells a decoded path as it goes on the wire. */
+export const encodePath = (path: string) => path.replace(/[^!$&-;=@-[\]_a-z~]+/g, encodeURIComponent)
+
+/** Rewrites text with nginx's variables as a template. */
+export function toTemplate(directive: Directive, text: string, bindings: Bindings, encode = (plain: string) => plain) {
+  return text.replace(/\$is_args\$(?:args|query_string)\b|\$([1-9]|\{\w+\}|\w*)|[^$]+/g, (piece, name?: string) => {
+    if (name !== undefined) return reference(directive, name.replace(/[{}]/g, '').toLowerCase(), bindings)
+    return piece.startsWith('$') ? '$(search)' : encode(piece)
+  })
+}
+
+function reference(directive: Directive, name: string, { constants, groups }: Bindings): string {
+  if (!name) fail(directive, 'a "$" must begin the name of a variable')
+  const group = /^[1-9]$/.test(name) ? Number(name) : groups.findIndex((known) => known.toLowerCase() === name) + 1
+  if (group > groups.length) fail(directive, `$${name} is not a group of the regular expression that applies here`)
+  if (group > 0) return `$(${group})`
+  const constant = constants.get(name)
+  if (constant !== undefined) return literal(constant)
+  const header = /^(?:http_(.+)|(content_type|content_length))$/.exec(name)
+  if (header) return `$(header.${(header[1] ?? name).replaceAll('_', '-')})`
+  return `$(${VARIABLES.get(name) ?? fail(directive, `the variable $${name} is not supported`)})`
+}
