@@ -23,8 +23,8 @@ export class TokenBucket implements Budget {
   readonly #perCall: number
   readonly #reserve: number
   #tokens: number
-  #usedAt = Number.NEGATIVE_INFINITY
-  #secondStartedAt = Number.NEGATIVE_INFINITY
+  #usedAt = -Infinity
+  #secondStartedAt = -Infinity
   #thisSecond = 0
   #lastSecond = 0
 
@@ -59,6 +59,6 @@ export class TokenBucket implements Budget {
   /** Retries that could be paid for now. */
   tokens(now: number): number {
     if (this.#tokens >= this.#reserve) return this.#tokens
-    return Math.min(this.#reserve, this.#tokens + (now - this.#usedAt) * IDLE_REFILL_PER_MS)
+    return Math.min(this.#reserve, this.#tokens + Math.max(0, now - this.#usedAt) * IDLE_REFILL_PER_MS)
   }
 }

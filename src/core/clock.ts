@@ -6,11 +6,14 @@ export interface Clock {
   setTimer(callback: () => void, ms: number): () => void
 }
 
+/** The longest single wait. `setTimeout` overflows at 25 days, and no sane `Retry-After` is longer. */
+export const DAY_MS = 86_400_000
+
 // Globals are read at each use, so fake timers installed after import work.
 export const systemClock: Clock = {
   now: () => performance.now(),
   setTimer(callback, ms) {
-    const timer = setTimeout(callback, ms)
+    const timer = setTimeout(callback, Math.ceil(ms))
     return () => clearTimeout(timer)
   },
 }

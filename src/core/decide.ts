@@ -1,0 +1,55 @@
+import type { Attempt } from './attempt.ts'
+import { DAY_MS } from './clock.ts'
+import type { Failure, Reason } from './failure.ts'
+
+/** What follows a transient failure, if not giving up. */
+export interface Retry {
+  readonly delayMs: number
+  /** A `failover` counts as an attempt but spends no budget. A `free` retry costs neither. */
+  readonly cost: 'budget' | 'failover' | 'free'
+}
+
+/** An attempt with less time than this could do nothing. */
+export const MIN_ATTEMPT_MS = 1
+const MIN_THROTTLE_MS = 1000
+
+/** The least wait that the failure demands. */
+export const floorMs = (failure: Failure) =>
+  failure.retryAfterMs ?? (failure.kind === 'throttled' ? MIN_THROTTLE_MS : 0)
+
+/** The rules of retrying, in order of rank. Only the budget, which may answer later, is left to the call. */
+export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): Retry | Reason {
+  const { call } = attempt
+  const { settings, dependency } = call
+  const { kind } = failure
+  const leftMs = call.leftMs(now)
+  if (leftMs < MIN_ATTEMPT_MS) return 'deadline'
+  if (attempt.unrepeatable > 0 || call.work.replayable === false) return 'unsafe'
+
+  const hasAttempts = call.attemptsCharged < settings.attempts
+  const replicaFailed = kind !== 'throttled' && kind !== 'running'
+  if (hasAttempts && replicaFailed && dependency.replicas?.canFailOver(dependency, call, now)) {
+    return { delayMs: 0, cost: 'failover' }
+  }
+  if (settings.layer !== 'every' && (failure.retriedBelow || attempt.retriedBelow)) return 'retried-below'
+  if (settings.attempts === 1 || call.failsFast) return 'attempts'
+
+  const floor = floorMs(failure)
+  const held = dependency.queue.holds(now)
+  const deadlinePauses = settings.wait && (held || kind === 'throttled')
+  if (floor > DAY_MS || floor + MIN_ATTEMPT_MS > (deadlinePauses ? call.inheritedMs(now) : leftMs)) return 'retry-after'
+  // The queue does the waiting for these two, and lets the calls out at its own pace.
+  if (deadlinePauses && kind === 'throttled') return { delayMs: 0, cost: 'free' }
+  if (held && (settings.wait || attempt.isProbe)) return { delayMs: floor, cost: 'free' }
+
+  if (!hasAttempts && kind !== 'running') return 'attempts'
+  if (dependency.breaker?.isOpen && !held) return 'breaker-open'
+  const jitter = settings.backoff({
+    attempt: call.attemptsCharged,
+    remainingMs: leftMs - floor,
+    random: settings.random,
+  })
+  if (!(jitter >= 0)) throw new TypeError(`Option \`backoff\` must return 0 or more milliseconds, not ${jitter}`)
+  if (floor + jitter + MIN_ATTEMPT_MS > leftMs) return 'deadline'
+  return { delayMs: floor + jitter, cost: kind === 'running' ? 'free' : 'budget' }
+}

@@ -1,0 +1,103 @@
+import type { Attempt } from './attempt.ts'
+import { Breaker, type Verdict } from './breaker.ts'
+import { type Budget, TokenBucket } from './budget.ts'
+import { emit } from './events.ts'
+import type { Failure } from './failure.ts'
+import { isBudget, type Settings } from './options.ts'
+import { Queue } from './queue.ts'
+import type { Replicas } from './replicas.ts'
+
+export interface Snapshot {
+  readonly name: string
+  readonly breaker: 'open' | 'closed' | 'off'
+  /** Retries that could be paid for now. Absent when the budget is off or lives elsewhere. */
+  readonly budget?: number
+  /** Attempts in flight. */
+  readonly active: number
+  /** Calls in the queue. */
+  readonly waiting: number
+}
+
+// A budget under pressure flips with every call, so it is reported available only after this long with no refusal.
+const BUDGET_CALM_MS = 5000
+const SLOW_DECAY = 0.98
+
+/** What all calls to one dependency share: its budget, breaker and queue, and what is known of its health. */
+export class Dependency {
+  readonly settings: Settings
+  readonly budget: Budget | undefined
+  readonly breaker: Breaker | undefined
+  readonly queue: Queue
+  readonly replicas: Replicas | undefined
+  /** The duration of its slower recent successes: a peak that fades. */
+  #slowMs: number | undefined
+  #budgetRefusedAt = Infinity
+
+  constructor(settings: Settings, replicas?: Replicas) {
+    const { budget, breaker } = settings
+    this.settings = settings
+    this.budget = isBudget(budget) ? budget : budget ? new TokenBucket(budget) : undefined
+    this.breaker = breaker ? new Breaker(breaker, settings.random) : undefined
+    this.queue = new Queue(settings.clock, settings.concurrency, this.breaker, settings.wait)
+    this.replicas = replicas
+  }
+
+  /** Silence for longer than this says something about the dependency, rather than about an impatient caller. */
+  get patienceMs(): number {
+    return this.#slowMs === undefined ? 1000 : Math.max(100, 2 * this.#slowMs)
+  }
+
+  countCall(now: number): void {
+    this.budget?.deposit(now)
+    if (now - this.#budgetRefusedAt < BUDGET_CALM_MS) return
+    this.#budgetRefusedAt = Infinity
+    emit(this.settings.onEvent, { type: 'budget', name: this.settings.name, state: 'available' })
+  }
+
+  countRefusedRetry(now: number): void {
+    const wasAvailable = this.#budgetRefusedAt === Infinity
+    this.#budgetRefusedAt = now
+    if (wasAvailable) emit(this.settings.onEvent, { type: 'budget', name: this.settings.name, state: 'empty' })
+  }
+
+  /** An attempt that holds a slot is about to be sent. */
+  begin<T>(attempt: Attempt<T>, now: number): void {
+    attempt.ticket = this.breaker?.send()
+    this.replicas?.begin(this, attempt, now)
+  }
+
+  /** Learns from an attempt that has ended. The caller still has to release its slot. */
+  end<T>(attempt: Attempt<T>, failure: Failure | undefined, now: number): void {
+    const verdict = this.#judge(attempt, failure)
+    if (verdict === 'success') this.#slowMs = Math.max(now - attempt.startedAt, (this.#slowMs ?? 0) * SLOW_DECAY)
+    this.replicas?.end(this, attempt, verdict, failure, now)
+    const { breaker } = this
+    if (!attempt.ticket || !breaker?.record(attempt.ticket, verdict, now)) return
+    if (!breaker.isOpen) this.queue.resumeGently(now, now - breaker.openedAt)
+    this.announce(breaker)
+  }
+
+  announce({ isOpen }: Breaker, replica?: string): void {
+    const { name, onEvent } = this.settings
+    emit(onEvent, { type: 'breaker', name, replica, state: isOpen ? 'open' : 'closed' })
+  }
+
+  snapshot(): Snapshot {
+    const { settings, breaker, budget, queue } = this
+    return {
+      name: settings.name,
+      breaker: breaker ? (breaker.isOpen ? 'open' : 'closed') : 'off',
+      budget: budget instanceof TokenBucket ? budget.tokens(settings.clock.now()) : undefined,
+      active: queue.active,
+      waiting: queue.waiting,
+    }
+  }
+
+  #judge<T>(attempt: Attempt<T>, failure: Failure | undefined): Verdict {
+    if (!failure) return attempt.abandoned || attempt.retriedBelow ? 'neutral' : 'success'
+    if (failure.kind !== 'timeout') return failure.kind === 'error' ? 'failure' : 'neutral'
+    // Otherwise one caller with a tiny deadline could open the breaker for everyone.
+    const { deadlineMs, attemptTimeoutMs } = attempt.call.settings
+    return attempt.allowedMs >= Math.min(this.patienceMs, deadlineMs / 2, attemptTimeoutMs / 2) ? 'failure' : 'neutral'
+  }
+}

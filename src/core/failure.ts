@@ -1,0 +1,33 @@
+/** What happened to the work: it never left, it was refused or failed, or it may have taken effect. */
+export type Outcome = 'not-sent' | 'failed' | 'unknown'
+
+/** Why a call stopped trying. */
+export type Reason =
+  'attempts' | 'deadline' | 'budget' | 'breaker-open' | 'overloaded' | 'retry-after' | 'retried-below' | 'unsafe'
+
+/**
+ * - `error`, `timeout`: the dependency may be down.
+ * - `overloaded`: a live service shed the request.
+ * - `throttled`: a rate limit.
+ * - `running`: an earlier request with the same key has not finished.
+ * - `conflict`: a transaction lost a race.
+ */
+export type FailureKind = 'error' | 'timeout' | 'overloaded' | 'throttled' | 'running' | 'conflict'
+
+/** A transient failure: one that another attempt might not meet. */
+export interface Failure {
+  readonly kind: FailureKind
+  readonly outcome: Outcome
+  /** The HTTP status, if there was an answer. */
+  readonly status?: number
+  readonly retryAfterMs?: number
+  /** A lower layer has already retried, or refused to. */
+  readonly retriedBelow?: boolean
+}
+
+export const NOT_SENT: Failure = { kind: 'error', outcome: 'not-sent' }
+export const FAILED: Failure = { kind: 'error', outcome: 'failed' }
+export const BROKEN: Failure = { kind: 'error', outcome: 'unknown' }
+export const TIMED_OUT: Failure = { kind: 'timeout', outcome: 'unknown' }
+
+export const worstOutcome = (a: Outcome, b: Outcome): Outcome => (a === 'unknown' || b === 'not-sent' ? a : b)

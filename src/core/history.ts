@@ -1,0 +1,30 @@
+import type { Attempt } from './attempt.ts'
+import type { AttemptRecord } from './events.ts'
+import type { Failure } from './failure.ts'
+
+const MAX_RECORDS = 50
+
+/** A call's ended attempts. Bounded, since a call may poll or probe for as long as it likes. */
+export class History {
+  readonly records: AttemptRecord[] = []
+  /** Time spent in attempts. */
+  busyMs = 0
+  #lastEndMs = 0
+
+  add<T>(attempt: Attempt<T>, failure: Failure | undefined, error: unknown, now: number): void {
+    const startMs = attempt.sentAt - attempt.call.startedAt
+    const durationMs = now - attempt.sentAt
+    this.records[Math.min(this.records.length, MAX_RECORDS - 1)] = {
+      attempt: attempt.number,
+      startMs,
+      waitedMs: startMs - this.#lastEndMs,
+      durationMs,
+      failure: failure?.kind,
+      status: attempt.status ?? failure?.status,
+      error,
+      replica: attempt.replica?.name,
+    }
+    this.busyMs += durationMs
+    this.#lastEndMs = startMs + durationMs
+  }
+}

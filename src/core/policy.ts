@@ -1,0 +1,74 @@
+import { remember } from './bounded-map.ts'
+import { checkOptions, isObject, type Rule } from './check.ts'
+import type { Clock } from './clock.ts'
+import { Dependency, type Snapshot } from './dependency.ts'
+import { type Operation, runOperation } from './operation.ts'
+import { type PolicyOptions, resolveOptions, type Settings } from './options.ts'
+
+export interface CallOptions {
+  /** Cancels the call, which rejects at once with the signal's reason. */
+  signal?: AbortSignal
+}
+
+export interface Policy {
+  /** Runs work that is safe to repeat. */
+  retry<T>(operation: Operation<T>, options?: CallOptions): Promise<T>
+  /** Runs work that must never be repeated, here or by an enclosing `retry`. */
+  once<T>(operation: Operation<T>, options?: CallOptions): Promise<T>
+  snapshot(): Snapshot
+}
+
+const CALL_RULES = {
+  signal: ['an AbortSignal', (value) => isObject(value) && 'aborted' in value],
+} satisfies Record<string, Rule>
+
+/**
+ * Makes the policy for one dependency. Keep it and reuse it: it holds the budget and the breaker.
+ *
+ * @example
+ * const orders = policy({ name: 'orders', deadlineMs: 2_000 })
+ * const order = await orders.retry(({ signal }) => loadOrder(id, signal))
+ */
+export function policy(options: PolicyOptions = {}): Policy {
+  const settings = resolveOptions(options)
+  const dependency = new Dependency(settings)
+  const run =
+    (safety: 'safe' | 'unsafe') =>
+    <T>(operation: Operation<T>, call?: CallOptions) => {
+      if (call) checkOptions(call, CALL_RULES)
+      return runOperation(dependency, settings, operation, safety, call?.signal)
+    }
+  return { retry: run('safe'), once: run('unsafe'), snapshot: () => dependency.snapshot() }
+}
+
+export type RetryOptions = Omit<PolicyOptions, 'budget' | 'breaker' | 'concurrency' | 'wait'> & CallOptions
+
+const NEEDS_POLICY: Rule = ['given to policy(), which keeps its state between calls', () => false]
+const RETRY_RULES = {
+  ...CALL_RULES,
+  budget: NEEDS_POLICY,
+  breaker: NEEDS_POLICY,
+  concurrency: NEEDS_POLICY,
+  wait: NEEDS_POLICY,
+}
+const sharedByClock = new WeakMap<Clock, Map<string, Dependency>>()
+let defaults: Settings | undefined
+
+function sharedDependency({ name, clock }: Settings): Dependency {
+  const shared = sharedByClock.get(clock) ?? new Map<string, Dependency>()
+  if (shared.size === 0) sharedByClock.set(clock, shared)
+  // No breaker: unrelated work shares this, and one dead dependency must not stop the rest.
+  return remember(shared, name, () => new Dependency(resolveOptions({ name, clock, breaker: false })))
+}
+
+/**
+ * Runs work that is safe to repeat, on a budget that the whole process shares. A `name` gives it a budget of its own.
+ *
+ * @example
+ * const rows = await retry(({ signal }) => load(signal))
+ */
+export function retry<T>(operation: Operation<T>, options?: RetryOptions): Promise<T> {
+  defaults ??= resolveOptions({})
+  const settings = options ? resolveOptions(options, RETRY_RULES) : defaults
+  return runOperation(sharedDependency(settings), settings, operation, 'safe', options?.signal)
+}

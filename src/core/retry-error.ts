@@ -1,0 +1,65 @@
+import type { AttemptRecord, CallReport } from './events.ts'
+import type { Failure, Outcome, Reason } from './failure.ts'
+
+const ADVICE: Record<Reason, string> = {
+  attempts: 'no attempts left. Raise `attempts`, unless a layer above retries',
+  deadline: 'out of time. Raise `deadlineMs`, here or in the caller',
+  budget: 'too many calls are failing, so the retry budget is empty. Mend the dependency, or raise `budget`',
+  'breaker-open': 'the dependency is down, so the breaker is open. Batch jobs can set `wait: true`',
+  overloaded: 'no slot came free in time. Raise `concurrency`, or set `wait: true`',
+  'retry-after': 'Retry-After is past the deadline. Raise `deadlineMs`, or set `wait: true`',
+  'retried-below': "a lower layer has retried already. Set `layer: 'here'` to retry here instead",
+  unsafe: 'it is not safe to repeat. Give the write an idempotency key that stays the same',
+}
+
+/**
+ * A call gave up on a transient failure. Other errors are never wrapped.
+ *
+ * @example
+ * try { await payments.once(charge) }
+ * catch (error) { if (error instanceof RetryError && error.outcome === 'unknown') await reconcile() }
+ */
+export class RetryError extends Error {
+  readonly reason: Reason
+  /** The worst over all attempts. `unknown` means that the work may have taken effect. */
+  readonly outcome: Outcome
+  /** How long the dependency, or its breaker, asks callers to stay away. */
+  readonly retryAfterMs: number | undefined
+  readonly attempts: number
+  readonly history: readonly AttemptRecord[]
+  readonly #failure: Failure
+
+  constructor(report: CallReport & { reason: Reason }, failure: Failure, cause?: unknown) {
+    // The stack would show only the engine's timers, and capturing it is most of the cost of failing fast.
+    const limit = Error.stackTraceLimit
+    Reflect.set(Error, 'stackTraceLimit', 0)
+    super(explain(report, failure, cause), cause === undefined ? undefined : { cause })
+    Reflect.set(Error, 'stackTraceLimit', limit)
+    this.reason = report.reason
+    this.outcome = failure.outcome
+    this.retryAfterMs = report.retryAfterMs
+    this.attempts = report.attempts
+    this.history = report.history
+    this.#failure = failure
+  }
+
+  override get name(): string {
+    return 'RetryError'
+  }
+
+  /** The status for a service to answer with. Express and Fastify read it. */
+  get statusCode(): number {
+    return this.reason === 'deadline' ? 504 : 503
+  }
+
+  /** How an enclosing policy sees this error. */
+  get failure(): Failure {
+    return this.#failure
+  }
+}
+
+function explain({ name, attempts, reason }: CallReport & { reason: Reason }, failure: Failure, cause: unknown) {
+  const last = cause instanceof Error && !(cause instanceof RetryError) ? ` Last error: ${cause.message}` : ''
+  const tried = `${attempts} attempt${attempts === 1 ? '' : 's'}`
+  return `${name} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason]}.${last}`
+}

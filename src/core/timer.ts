@@ -1,0 +1,96 @@
+import { type Clock, DAY_MS, systemClock } from './clock.ts'
+import { Heap, type Scheduled } from './heap.ts'
+
+/** Runs all of a clock's timers from one real timer, which is cheaper than one for each call. */
+class Scheduler {
+  readonly #clock: Clock
+  readonly #heap = new Heap<Timer>()
+  #armedFor = Infinity
+  /** Set only for a wake-up far enough away to keep an idle process from exiting. */
+  #disarm: (() => void) | undefined
+
+  constructor(clock: Clock) {
+    this.#clock = clock
+  }
+
+  add(timer: Timer, now: number): void {
+    this.#heap.add(timer)
+    if (timer.dueAt >= this.#armedFor) return
+    // Look again on the next turn of the event loop: calls that end before then never need a timer of their own.
+    this.#cancelWakeUp()
+    this.#armedFor = -Infinity
+    this.#clock.setTimer(() => this.#run(now), 0)
+  }
+
+  remove(timer: Timer): void {
+    this.#heap.remove(timer)
+    if (!this.#heap.first) this.#cancelWakeUp()
+  }
+
+  #cancelWakeUp(): void {
+    if (!this.#disarm) return
+    this.#disarm()
+    this.#disarm = undefined
+    this.#armedFor = Infinity
+  }
+
+  #run(armedFor: number): void {
+    this.#disarm = undefined
+    this.#armedFor = -Infinity
+    // Real timers fire up to a millisecond early, and some fake ones leave `performance.now` alone.
+    const read = () => Math.max(this.#clock.now(), armedFor)
+    const turnStartedAt = read()
+    try {
+      for (let timer = this.#heap.first; timer && timer.dueAt <= turnStartedAt; timer = this.#heap.first) {
+        timer.clearTimer()
+        timer.onDue(read())
+      }
+    } finally {
+      this.#arm(read())
+    }
+  }
+
+  #arm(now: number): void {
+    const first = this.#heap.first
+    const at = first ? Math.min(first.dueAt, now + DAY_MS) : Infinity
+    this.#armedFor = at
+    if (first) this.#disarm = this.#clock.setTimer(() => this.#run(at), Math.max(0, at - now))
+  }
+}
+
+const schedulers = new WeakMap<object, Scheduler>()
+
+function schedulerOf(clock: Clock): Scheduler {
+  // Installing or removing fake timers replaces `setTimeout`, and strands whatever the old one had armed.
+  const key = clock === systemClock ? setTimeout : clock
+  let scheduler = schedulers.get(key)
+  if (!scheduler) {
+    scheduler = new Scheduler(clock)
+    schedulers.set(key, scheduler)
+  }
+  return scheduler
+}
+
+/** Something with at most one wake-up pending. `onDue` runs in no particular async context. */
+export abstract class Timer implements Scheduled {
+  dueAt = Infinity
+  order = 0
+  heapIndex = -1
+  #scheduler: Scheduler | undefined
+
+  abstract onDue(now: number): void
+
+  /** Replaces any pending wake-up. */
+  setTimer(clock: Clock, at: number, now: number): void {
+    this.clearTimer()
+    if (at === Infinity) return
+    this.dueAt = at
+    this.#scheduler = schedulerOf(clock)
+    this.#scheduler.add(this, now)
+  }
+
+  clearTimer(): void {
+    this.#scheduler?.remove(this)
+    this.#scheduler = undefined
+  }
+}

@@ -1,0 +1,30 @@
+import type { HeaderReader } from '../core/retry-after.ts'
+import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
+
+const GRPC_TIMEOUT = 'grpc-timeout'
+const MILLISECOND_TIMEOUTS = [REQUEST_TIMEOUT, 'connect-timeout-ms', 'x-envoy-expected-rq-timeout-ms']
+const GRPC_UNIT_MS: Record<string, number> = { H: 3_600_000, M: 60_000, S: 1000, m: 1, u: 1e-3, n: 1e-6 }
+
+/** Every request header that describes one hop's attempt, and so must not be passed on as it is. */
+export const ATTEMPT_HEADERS = [...MILLISECOND_TIMEOUTS, GRPC_TIMEOUT, REQUEST_ATTEMPT, REQUEST_RETRY]
+
+/** The time that the caller will wait: the shortest that it names, or `Infinity`. Malformed values are ignored. */
+export function readTimeoutMs(header: HeaderReader): number {
+  let shortest = Infinity
+  for (const name of MILLISECOND_TIMEOUTS) {
+    const text = header(name)
+    if (!text) continue
+    // A header sent twice arrives as a list.
+    for (const item of text.split(',')) {
+      if (/^\s*\d{1,10}(\.\d+)?\s*$/.test(item)) shortest = Math.min(shortest, Number(item))
+    }
+  }
+  const grpc = header(GRPC_TIMEOUT)?.match(/^(\d{1,8})([HMSmun])$/)
+  return grpc ? Math.min(shortest, Number(grpc[1]) * (GRPC_UNIT_MS[grpc[2] as string] as number)) : shortest
+}
+
+/** Whether a layer above retries, so that this one should fail fast. */
+export const readRetriedAbove = (header: HeaderReader): boolean => header(REQUEST_RETRY) === 'none'
+
+/** Whether the request repeats an earlier one. */
+export const readIsRetry = (header: HeaderReader): boolean => Number(header(REQUEST_ATTEMPT) ?? 1) > 1

@@ -1,0 +1,21 @@
+import type { Attempt } from '../core/attempt.ts'
+import type { Safety } from '../core/work.ts'
+import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
+
+/** How safe a request is to repeat. `method` is in upper case, and one that we do not know is unsafe. */
+export function requestSafety(method: string, keyed: boolean, declaredSafe = false): Safety {
+  if (method === 'GET' || method === 'HEAD' || method === 'OPTIONS') return 'safe'
+  if (keyed) return 'keyed'
+  if (declaredSafe) return 'safe'
+  return method === 'PUT' || method === 'DELETE' ? 'idempotent' : 'unsafe'
+}
+
+/** Tells the next hop about this attempt. */
+export function writeAttemptHeaders<T>(attempt: Attempt<T>, set: (name: string, value: string) => void): void {
+  if (attempt.allowedMs < Infinity) set(REQUEST_TIMEOUT, String(wholeMs(attempt.allowedMs)))
+  if (attempt.number > 1) set(REQUEST_ATTEMPT, String(attempt.number))
+  if (attempt.retriedAbove) set(REQUEST_RETRY, 'none')
+}
+
+// Rounds down, but forgives the error of adding and subtracting the same instant.
+const wholeMs = (ms: number) => Math.max(1, Math.floor(ms + 0.001))
