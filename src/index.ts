@@ -1,3 +1,6 @@
+export { createFetch, type FetchOptions, type RetryingFetch } from './client/create-fetch.ts'
+export { retryInfo } from './client/fetch-work.ts'
+export type { RetryInit } from './client/outgoing.ts'
 export type { Backoff, BackoffOptions } from './core/backoff.ts'
 export type { BreakerOptions } from './core/breaker.ts'
 export type { Budget, BudgetOptions } from './core/budget.ts'

@@ -8,6 +8,9 @@ import { Scope, type WriteCount } from './scope.ts'
 /** Every write that this process has begun, for platforms where a scope cannot follow `await`. */
 export let writesBegun = 0
 
+// Not for ever: a timer or pool first made inside a failed attempt keeps that attempt's scope for good.
+const STRAGGLER_MS = 60_000
+
 /** One sending of a call's work, and the scope of whatever that work calls in turn. */
 export class Attempt<T = unknown> extends Scope {
   /** Counts from 1. */
@@ -34,6 +37,7 @@ export class Attempt<T = unknown> extends Scope {
   replicaTicket: Ticket | undefined
   #controller: AbortController | undefined
   #abortReason: unknown
+  #supersededUntil: number | undefined
   /** Keys that earlier attempts sent and this one has not yet. */
   #owedKeys: Set<string> | undefined
 
@@ -115,15 +119,29 @@ export class Attempt<T = unknown> extends Scope {
     super.countWrite(count)
   }
 
-  /** A new key, before the old ones have all come again, is an old write under a new name: it would run twice. */
-  override acceptsKey(key: string): boolean {
-    return (this.closed || !this.#owedKeys?.size || !!this.call.keysSent?.has(key)) && super.acceptsKey(key)
+  /** Another attempt will do its work again, so whatever it left running must not write. */
+  supersede(now: number): void {
+    this.#supersededUntil = now + STRAGGLER_MS
+  }
+
+  override acceptsWrite(key: string | undefined): boolean {
+    // A new key, before the old ones have all come again, is an old write under a new name.
+    const renamed = key !== undefined && !this.closed && !!this.#owedKeys?.size && !this.call.keysSent?.has(key)
+    return !renamed && !this.#isSuperseded() && super.acceptsWrite(key)
+  }
+
+  protected override isSpent(): boolean {
+    return this.closed && !this.#isSuperseded()
   }
 
   protected override ownDeadline(forBody: boolean): number {
     if (this.call.isPaused && !this.abandoned) return Infinity
     const spared = this.call.settings.deadlineIsDefault && (forBody || this.writes > 0)
     return spared ? this.deadline : Math.min(this.deadline, this.call.deadline)
+  }
+
+  #isSuperseded(): boolean {
+    return this.#supersededUntil !== undefined && this.clock.now() < this.#supersededUntil
   }
 
   #countOwnWrite(writes: 1 | -1): void {

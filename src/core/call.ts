@@ -91,16 +91,12 @@ export class Call<T = unknown> extends Timer implements Waiter {
   }
 
   start(signal?: AbortSignal | null): void {
-    const { settings, parent, work, startedAt } = this
+    const { settings, startedAt } = this
     if (signal?.aborted) return this.cancel(signal.reason)
     if (signal) watchAbort(signal, this)
     this.#signal = signal ?? undefined
     // These are the calls that a timer may continue or report before anything else has had to wait.
     if (settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)) this.#context = captureContext()
-    if (work.key !== undefined && parent?.acceptsKey(work.key) === false) {
-      parent.countWrite({ writes: 0, unrepeatable: 1 })
-      return this.refuse('unsafe', startedAt)
-    }
     this.dependency.countCall(startedAt)
     this.#enter(startedAt)
   }
@@ -138,9 +134,11 @@ export class Call<T = unknown> extends Timer implements Waiter {
       return this.#inContext(() => this.admit(this.settings.clock.now()))
     }
     if (this.settings.wait) this.resumeDeadline(now)
-    if (this.leftMs(now) < MIN_ATTEMPT_MS) {
+    const doubled = this.work.safety !== 'safe' && this.parent?.acceptsWrite(this.work.key) === false
+    if (doubled || this.leftMs(now) < MIN_ATTEMPT_MS) {
+      if (doubled) this.parent?.countWrite({ writes: 0, unrepeatable: 1 })
       this.dependency.queue.release(now)
-      return this.refuse('deadline', now)
+      return this.refuse(doubled ? 'unsafe' : 'deadline', now)
     }
     this.#discardSetback()
     const attempt = new Attempt(this, ++this.attempts, now)
@@ -281,6 +279,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
       return this.#reject('error', bug, now)
     }
     if (typeof next === 'string') return this.refuse(next, now)
+    attempt.supersede(now)
     if (next.cost !== 'free') this.attemptsCharged++
     if (next.cost === 'failover') return this.#enter(now)
     if (next.cost === 'budget') return this.#pay(next.delayMs, this.settings.wait, now)

@@ -2,8 +2,8 @@
 export interface Clock {
   /** Milliseconds on a monotonic scale. */
   now(): number
-  /** Runs `callback` once, after `ms`. Returns a function that cancels it. */
-  setTimer(callback: () => void, ms: number): () => void
+  /** Runs `callback` once, after `ms`. Returns its canceller. A background timer does not keep the process alive. */
+  setTimer(callback: () => void, ms: number, inBackground?: boolean): () => void
 }
 
 /** The longest single wait. `setTimeout` overflows at 25 days, and no sane `Retry-After` is longer. */
@@ -12,8 +12,9 @@ export const DAY_MS = 86_400_000
 // Globals are read at each use, so fake timers installed after import work.
 export const systemClock: Clock = {
   now: () => performance.now(),
-  setTimer(callback, ms) {
+  setTimer(callback, ms, inBackground) {
     const timer = setTimeout(callback, Math.ceil(ms))
+    if (inBackground) timer.unref?.()
     return () => clearTimeout(timer)
   },
 }

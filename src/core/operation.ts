@@ -3,7 +3,7 @@ import { Call } from './call.ts'
 import { scopes } from './context.ts'
 import type { Dependency } from './dependency.ts'
 import type { Settings } from './options.ts'
-import { storageFollowsAwait } from './platform.ts'
+import { randomId, storageFollowsAwait } from './platform.ts'
 import type { Work } from './work.ts'
 
 /** What an operation is told about the attempt that it is. */
@@ -31,7 +31,7 @@ export class AttemptContext {
 
   /** A random key that is the same on every attempt of this call. */
   get idempotencyKey(): string {
-    this.#work.idempotencyKey ??= crypto.randomUUID()
+    this.#work.idempotencyKey ??= randomId()
     return this.#work.idempotencyKey
   }
 }

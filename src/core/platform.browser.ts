@@ -21,3 +21,6 @@ export function createStorage<T>(): Storage<T> {
 
 export const captureContext = (): AsyncContext => ({ runInAsyncScope: (callback) => callback() })
 export const eventChannel: EventChannel = { hasSubscribers: false, publish() {} }
+
+// `crypto.randomUUID` exists only on HTTPS pages.
+export const randomId = (): string => crypto.getRandomValues(new Uint32Array(4)).join('-')

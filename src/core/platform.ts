@@ -21,3 +21,4 @@ export const storageFollowsAwait: boolean = true
 export const createStorage = <T>(): Storage<T> => new AsyncLocalStorage<T | undefined>()
 export const captureContext = (): AsyncContext => new AsyncResource('stormless')
 export const eventChannel: EventChannel = channel('stormless')
+export const randomId = (): string => crypto.randomUUID()

@@ -37,9 +37,9 @@ export class Scope {
     this.failFast = failFast
   }
 
-  /** Closed scopes drop out, or a job that starts its next run from inside the last would chain them for ever. */
+  /** Spent scopes drop out, or a job that starts its next run from inside the last would chain them for ever. */
   get parent(): Scope | undefined {
-    while (this.#parent?.closed) this.#parent = this.#parent.#parent
+    while (this.#parent?.isSpent()) this.#parent = this.#parent.#parent
     return this.#parent
   }
 
@@ -62,15 +62,19 @@ export class Scope {
     this.parent?.countWrite(count)
   }
 
-  /** Whether a write with this key may leave. An attempt that repeats earlier writes may say no. */
-  acceptsKey(key: string): boolean {
-    return this.parent?.acceptsKey(key) ?? true
+  /** Whether a write may leave. An attempt says no to one that another attempt of its call would double. */
+  acceptsWrite(key: string | undefined): boolean {
+    return this.parent?.acceptsWrite(key) ?? true
   }
 
   reportGiveUp(failure: Failure): void {
     if (failure.retriedBelow) this.retriedBelow = true
     else this.failureBelow = failure
     this.parent?.reportGiveUp(failure)
+  }
+
+  protected isSpent(): boolean {
+    return this.closed
   }
 
   protected ownDeadline(_forBody: boolean): number {

@@ -1,0 +1,6 @@
+export const redirectsAreVisible: boolean = false
+
+export const pageUrl = (): URL | undefined =>
+  globalThis.location && new URL(globalThis.document?.baseURI ?? location.href)
+
+export const mayStillBeRead = (_body: ReadableStream): boolean => true

@@ -1,0 +1,89 @@
+import { type Cancellable, timeoutError, unwatchAbort, watchAbort } from '../core/abort.ts'
+import type { Call } from '../core/call.ts'
+import { type Clock, DAY_MS, systemClock } from '../core/clock.ts'
+import type { Scope } from '../core/scope.ts'
+import { mayStillBeRead } from './platform.ts'
+
+const MAX_DRAIN_BYTES = 65_536
+const MAX_DRAIN_MS = 1000
+
+/** Frees a response that no one will read. A small one is drained, so that its connection can be used again. */
+export async function discardResponse(response: Response): Promise<void> {
+  let stopTimer = () => {}
+  try {
+    const reader = response.body?.getReader()
+    if (!reader) return
+    const cancel = () => reader.cancel().catch(() => {})
+    stopTimer = systemClock.setTimer(cancel, MAX_DRAIN_MS, true)
+    for (let bytes = Number(response.headers.get('content-length')) > MAX_DRAIN_BYTES ? Infinity : 0; ; ) {
+      if (bytes > MAX_DRAIN_BYTES) return void cancel()
+      const { done, value } = await reader.read()
+      if (done) return
+      bytes += value.length
+    }
+  } catch {
+    // It broke by itself, which frees it too.
+  } finally {
+    stopTimer()
+  }
+}
+
+/** What has to live for as long as a body can be read. */
+export interface Download {
+  readonly controller: AbortController
+  /** A `Request` passes its caller's abort on only while it is alive. */
+  readonly input: unknown
+}
+
+const downloads = new WeakMap<ReadableStream, Download>()
+const unreachable = new FinalizationRegistry<BodyWatch>((watch) => watch.stop())
+
+/** Holds the body weakly: many are never read, and a long-lived signal must not keep them. */
+class BodyWatch implements Cancellable {
+  readonly #body: WeakRef<ReadableStream>
+  readonly #signal: AbortSignal | undefined
+  #stopTimer: (() => void) | undefined
+
+  constructor(body: ReadableStream, signal: AbortSignal | undefined) {
+    this.#body = new WeakRef(body)
+    this.#signal = signal
+    unreachable.register(body, this)
+    if (signal) watchAbort(signal, this)
+  }
+
+  /** The inherited deadline is read again when it is due, since it may have been lifted. */
+  cutAtDeadline(clock: Clock, own: number, parent: Scope | undefined, now: number): void {
+    const at = Math.min(own, parent?.deadlineOn(clock, true) ?? Infinity)
+    if (at <= now) return this.#abort(timeoutError)
+    if (at === Infinity) return
+    const ms = Math.min(at - now, DAY_MS)
+    this.#stopTimer = clock.setTimer(() => this.cutAtDeadline(clock, own, parent, Math.min(at, now + DAY_MS)), ms, true)
+  }
+
+  cancel(reason: unknown): void {
+    this.#abort(() => reason)
+  }
+
+  stop(): void {
+    this.#stopTimer?.()
+    this.#stopTimer = undefined
+    if (this.#signal) unwatchAbort(this.#signal, this)
+  }
+
+  #abort(reason: () => unknown): void {
+    this.stop()
+    const body = this.#body.deref()
+    if (body && mayStillBeRead(body)) downloads.get(body)?.controller.abort(reason())
+  }
+}
+
+/** After its call has settled, a body still answers to the caller's signal and to any deadline that the user set. */
+export function watchBody(response: Response, download: Download, call: Call<Response>, signal?: AbortSignal): void {
+  const { clock, deadlineIsDefault } = call.settings
+  const own = deadlineIsDefault ? Infinity : call.deadline
+  if (!signal && own === Infinity && !call.parent) return
+  const { body } = response
+  if (!body) return
+  downloads.set(body, download)
+  new BodyWatch(body, signal).cutAtDeadline(clock, own, call.parent, clock.now())
+}
