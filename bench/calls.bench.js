@@ -1,0 +1,130 @@
+// What a policy costs in process, with retry, breaker and timeout on in every contender.
+// Each figure comes from a process of its own. Times are the median of 7 batches after 3 of warm-up, and of 3 processes.
+//   success    calls awaited one after another; the operation is `async () => 1`
+//   signal     the same, but the operation reads its abort signal (opossum has none to give)
+//   open       calls refused by an open breaker, which the peers are configured not to retry
+//   pending    that many calls at once on one unresolved promise: heap held, and time to start and settle them all
+import { inProcess, median, printTable, reply } from './support/measure.js'
+
+const LONG_MS = 600_000
+
+const contenders = {
+  async stormless() {
+    const { policy } = await import('stormless')
+    const { retry } = policy({ deadlineMs: LONG_MS, breaker: { cooldownMs: LONG_MS, holdMs: 0 }, backoff: () => 0 })
+    return (operation) => retry(operation)
+  },
+  async cockatiel() {
+    const c = await import('cockatiel')
+    const wrapped = c.wrap(
+      c.retry(
+        c.handleWhen((error) => !c.isBrokenCircuitError(error)),
+        { maxAttempts: 4, backoff: new c.ConstantBackoff(0) },
+      ),
+      c.circuitBreaker(c.handleAll, { halfOpenAfter: LONG_MS, breaker: new c.ConsecutiveBreaker(20) }),
+      c.timeout(LONG_MS, c.TimeoutStrategy.Aggressive),
+    )
+    return (operation) => wrapped.execute(operation)
+  },
+  async 'opossum + p-retry'() {
+    const { default: Breaker } = await import('opossum')
+    const { default: pRetry } = await import('p-retry')
+    const breaker = new Breaker((operation) => operation(), { timeout: LONG_MS, resetTimeout: LONG_MS })
+    const options = { retries: 4, minTimeout: 0, shouldRetry: ({ error }) => error.code !== 'EOPENBREAKER' }
+    return (operation) => pRetry(() => breaker.fire(operation), options)
+  },
+  async 'opossum alone'() {
+    const { default: Breaker } = await import('opossum')
+    const breaker = new Breaker((operation) => operation(), { timeout: LONG_MS, resetTimeout: LONG_MS })
+    return (operation) => breaker.fire(operation)
+  },
+  async 'cockatiel breaker alone'() {
+    const c = await import('cockatiel')
+    const breaker = c.circuitBreaker(c.handleAll, { halfOpenAfter: LONG_MS, breaker: new c.ConsecutiveBreaker(20) })
+    return (operation) => breaker.execute(operation)
+  },
+}
+
+async function nanosecondsPerCall(call) {
+  const batches = []
+  for (let batch = 0; batch < 10; batch++) {
+    const start = performance.now()
+    let calls = 0
+    for (; performance.now() - start < 40; calls += 200) {
+      for (let i = 0; i < 200; i++) await call()
+    }
+    batches.push(((performance.now() - start) * 1e6) / calls)
+    await new Promise(setImmediate)
+  }
+  return median(batches.slice(3))
+}
+
+const ignore = () => {}
+const succeed = async () => 1
+const readSignal = async ({ signal }) => signal.aborted
+
+const cases = {
+  success: (run) => nanosecondsPerCall(() => run(succeed)),
+  signal: (run) => nanosecondsPerCall(() => run(readSignal)),
+  async open(run) {
+    let sent = 0
+    const fail = async () => {
+      sent++
+      throw Object.assign(new Error('reset'), { code: 'ECONNRESET' })
+    }
+    for (let i = 0; i < 30; i++) await run(fail).catch(ignore)
+    sent = 0
+    const cost = await nanosecondsPerCall(() => run(fail).catch(ignore))
+    if (sent > 0) throw new Error('The breaker was not open')
+    return cost
+  },
+  async pending(run, count) {
+    for (let i = 0; i < 20_000; i++) await run(succeed)
+    let release
+    const gate = new Promise((resolve) => {
+      release = resolve
+    })
+    const wait = () => gate
+    gc()
+    const heapBefore = process.memoryUsage().heapUsed
+    let start = performance.now()
+    const calls = Array.from({ length: count }, () => run(wait))
+    await new Promise(setImmediate)
+    const startMs = performance.now() - start
+    gc()
+    const bytes = (process.memoryUsage().heapUsed - heapBefore) / count
+    start = performance.now()
+    release()
+    await Promise.all(calls)
+    return { bytes, ns: ((startMs + performance.now() - start) * 1e6) / count }
+  },
+}
+
+if (process.send) {
+  const [name, kind, count] = process.argv.slice(2)
+  reply(await cases[kind](await contenders[name](), Number(count)))
+} else {
+  const measure = (...args) => inProcess(import.meta.filename, ...args)
+  const time = async (name, kind) =>
+    Math.round(median([await measure(name, kind), await measure(name, kind), await measure(name, kind)]))
+  const rows = []
+  const pending = []
+  for (const name of Object.keys(contenders)) {
+    const complete = !name.endsWith('alone')
+    rows.push({
+      contender: name,
+      success: complete ? await time(name, 'success') : '',
+      signal: complete && !name.includes('opossum') ? await time(name, 'signal') : '',
+      open: await time(name, 'open'),
+    })
+    if (!complete) continue
+    const row = { contender: name }
+    for (const count of [1000, 10_000, 100_000]) {
+      const { bytes, ns } = await measure(name, 'pending', count)
+      row[`${count} pending`] = `${Math.round(ns)} ns, ${Math.round(bytes)} B`
+    }
+    pending.push(row)
+  }
+  printTable('Nanoseconds a call', rows)
+  printTable('Time and heap a call, with many pending at once', pending)
+}
