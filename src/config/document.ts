@@ -1,5 +1,17 @@
+import stripJsonComments from 'strip-json-comments'
 import type * as v from 'valibot'
-import { type Document, isAlias, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from 'yaml'
+import {
+  type Document,
+  isAlias,
+  isMap,
+  isNode,
+  isScalar,
+  isSeq,
+  LineCounter,
+  parseDocument,
+  visit,
+  type YAMLError,
+} from 'yaml'
 import { ConfigError, fail, type Place, type Problem } from './error.ts'
 import { readTextFile } from './text-file.ts'
 import { type Locate, type Path, validate } from './validate.ts'
@@ -25,16 +37,12 @@ export function loadDocument<Schema extends v.GenericSchema>(file: string, schem
 export function readDocument(file: string, env?: Environment): Source {
   const lineCounter = new LineCounter()
   const placeOf = (offset = 0): Place => ({ file, line: lineCounter.linePos(offset).line })
+  const written = readTextFile(file)
+  const text = /\.json$/i.test(file) ? stripJsonComments(written) : written
   // JSON is YAML too, so one parser gives both their line numbers. Its own search for repeated keys is quadratic.
-  const document = parseDocument(readTextFile(file), {
-    lineCounter,
-    merge: true,
-    prettyErrors: false,
-    uniqueKeys: false,
-  })
+  const document = parseDocument(text, { lineCounter, merge: true, prettyErrors: false, uniqueKeys: false })
   const [error] = [...document.errors, ...document.warnings]
-  if (error)
-    fail(placeOf(error.pos[0]), error.code === 'MULTIPLE_DOCS' ? 'a second document begins here' : error.message)
+  if (error) fail(placeOf(error.pos[0]), explain(error, text))
   if (!document.contents) fail({ file }, 'the file is empty')
 
   const problems: Problem[] = []
@@ -59,6 +67,13 @@ export function readDocument(file: string, env?: Environment): Source {
     problems.push({ file, message: (error as Error).message })
   }
   throw new ConfigError(problems)
+}
+
+function explain({ code, message, pos: [offset] }: YAMLError, text: string): string {
+  if (code === 'MULTIPLE_DOCS') return 'a second document begins here'
+  return text.startsWith('${', offset - 1)
+    ? 'inside [ ] or { }, put quotes around a value that reads a variable'
+    : message
 }
 
 function expand(value: string, env: Environment, report: (message: string) => void): string {

@@ -1,8 +1,8 @@
-import { accessSync, constants } from 'node:fs'
-import { dirname, resolve } from 'node:path'
+import { dirname } from 'node:path'
 import { formatAddress, parseAddress } from './address.ts'
 import { type Environment, readDocument, type Source } from './document.ts'
 import { fail } from './error.ts'
+import { resolveFiles } from './files.ts'
 import type { Note } from './nginx/notes.ts'
 import { readNginx } from './nginx/translate.ts'
 import { type GatewayInput, gatewaySchema } from './schema.ts'
@@ -101,31 +101,5 @@ function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<F
     const rival = claims.map((claim) => claimed.get(claim)).find((other) => other !== undefined)
     if (rival !== undefined) yield { path: at(), message: `matches the same requests as routes[${rival}]` }
     for (const claim of claims) claimed.set(claim, index)
-  }
-}
-
-/** Makes every file path absolute, and reports the files that cannot be read. */
-function* resolveFiles({ listen, upstreams, routes }: GatewayConfig, directory: string): Generator<Fault> {
-  const holders: [Path, { cert?: string; key?: string; ca?: string }][] = [
-    ...listen.flatMap(({ tls }, index) => tls.map((pair): [Path, typeof pair] => [['listen', index, 'tls'], pair])),
-    ...Object.entries(upstreams).map(([name, { tls }]): [Path, typeof tls] => [['upstreams', name, 'tls'], tls]),
-  ]
-  for (const [path, holder] of holders) {
-    for (const field of ['cert', 'key', 'ca'] as const) {
-      if (!holder[field]) continue
-      holder[field] = resolve(directory, holder[field])
-      try {
-        accessSync(holder[field], constants.R_OK)
-      } catch (error) {
-        yield {
-          path: [...path, field],
-          message: `cannot read ${holder[field]} (${(error as NodeJS.ErrnoException).code})`,
-        }
-      }
-    }
-  }
-  for (const { idempotency } of routes) {
-    if (typeof idempotency !== 'object') continue
-    idempotency.store = idempotency.store.replace(/^sqlite:(.+)/, (_, file) => `sqlite:${resolve(directory, file)}`)
   }
 }

@@ -1,7 +1,8 @@
 import * as v from 'valibot'
+import { BACKOFF_RULES, LAYERS, POLICY_RULES } from '../core/options.ts'
 import { parseTemplate } from './template.ts'
 import type { Route } from './types.ts'
-import { boolean, checked, number, oneOrMore, text, wholeNumber } from './values.ts'
+import { boolean, checked, mapOf, numberBy, numbersBy, oneOrMore, text, wholeNumber } from './values.ts'
 
 /** Timers hold 31 bits. */
 export const milliseconds = wholeNumber(1, 2 ** 31 - 1)
@@ -26,7 +27,7 @@ const settableName = v.pipe(
   headerName,
   v.check((name) => !CONNECTION_HEADERS.has(name), 'describes the connection, so the gateway sets it'),
 )
-const headers = v.optional(v.record(settableName, headerValue), () => ({}))
+const headers = v.nullish(mapOf(settableName, headerValue), () => ({}))
 
 const host = v.pipe(
   v.string(),
@@ -59,6 +60,12 @@ const storedIdempotency = v.strictObject({
   caller: oneOrMore(headerName),
   required: off,
   allowLoss: off,
+  ttlMs: v.optional(wholeNumber(1)),
+  leaseMs: v.optional(milliseconds),
+  storeTimeoutMs: v.optional(milliseconds),
+  maxRunMs: v.optional(milliseconds),
+  maxRequestBytes: v.optional(wholeNumber(1)),
+  maxResponseBytes: v.optional(wholeNumber(1)),
 })
 
 const failure = v.pipe(
@@ -74,7 +81,7 @@ const fields = v.strictObject({
   name: v.optional(text),
   listeners: v.optional(oneOrMore(text)),
   host: v.optional(oneOrMore(host), '*'),
-  path: v.optional(path),
+  path: v.optional(v.pipe(path, v.regex(/[^*]$/, 'is a plain prefix, so leave out the *'))),
   exact: v.optional(path),
   regex: v.optional(regex),
   ignoreCase: off,
@@ -88,11 +95,11 @@ const fields = v.strictObject({
   idleMs: v.optional(milliseconds, 60_000),
   websocket: on,
 
-  deadlineMs: v.optional(number, 15_000),
-  attempts: v.optional(number),
-  attemptTimeoutMs: v.optional(number),
-  backoff: v.optional(v.strictObject({ baseMs: v.optional(number), capMs: v.optional(number) })),
-  layer: v.optional(v.picklist(['nearest', 'here', 'every'])),
+  deadlineMs: v.optional(numberBy(POLICY_RULES.deadlineMs), 15_000),
+  attempts: v.optional(numberBy(POLICY_RULES.attempts)),
+  attemptTimeoutMs: v.optional(numberBy(POLICY_RULES.attemptTimeoutMs)),
+  backoff: v.optional(numbersBy(BACKOFF_RULES)),
+  layer: v.optional(v.picklist(LAYERS)),
   retryOn: v.optional(v.array(failure)),
   retryWindowMs: v.optional(milliseconds),
   idempotent: off,

@@ -1,9 +1,10 @@
 import { availableParallelism } from 'node:os'
 import * as v from 'valibot'
+import { BREAKER_RULES, BUDGET_RULES, POLICY_RULES } from '../core/options.ts'
 import { checkRange, formatAddress, parseAddress, parseServerUrl } from './address.ts'
 import { milliseconds, routeSchema } from './route-schema.ts'
 import type { GatewayConfig, Listener } from './types.ts'
-import { boolean, checked, converted, number, oneOrMore, wholeNumber } from './values.ts'
+import { boolean, checked, converted, mapOf, numberBy, numbersBy, oneOrMore, wholeNumber } from './values.ts'
 
 export type * from './types.ts'
 
@@ -67,21 +68,15 @@ const disabled = v.pipe(
   v.union([v.literal(false), v.literal('false')]),
   v.transform(() => false as const),
 )
-const optionalNumber = v.optional(number)
 
 const upstream = v.strictObject({
   servers: oneOrMore(server),
-  concurrency: optionalNumber,
-  budget: v.optional(v.union([disabled, v.strictObject({ ratio: optionalNumber, reserve: optionalNumber })])),
-  breaker: v.optional(
-    v.union([
-      disabled,
-      v.strictObject({ failures: optionalNumber, holdMs: optionalNumber, cooldownMs: optionalNumber }),
-    ]),
-  ),
+  concurrency: v.optional(numberBy(POLICY_RULES.concurrency)),
+  budget: v.optional(v.union([disabled, numbersBy(BUDGET_RULES)])),
+  breaker: v.optional(v.union([disabled, numbersBy(BREAKER_RULES)])),
   connectTimeoutMs: v.optional(milliseconds),
   dnsRefreshMs: v.optional(milliseconds, 5_000),
-  tls: v.optional(upstreamTls, {}),
+  tls: v.nullish(upstreamTls, {}),
 })
 
 const limits = v.strictObject({
@@ -112,10 +107,10 @@ export const gatewaySchema = v.strictObject({
   listen: v.optional(oneOrMore(listener), 8080),
   admin: v.optional(address),
   workers: v.optional(workers, 1),
-  trustedProxies: v.optional(v.array(v.pipe(v.string(), checked(checkRange))), () => []),
-  limits: v.optional(limits, {}),
-  log: v.optional(log, {}),
-  upstreams: v.optional(v.record(v.string(), upstream), () => ({})),
+  trustedProxies: v.nullish(v.array(v.pipe(v.string(), checked(checkRange))), () => []),
+  limits: v.nullish(limits, {}),
+  log: v.nullish(log, {}),
+  upstreams: v.nullish(mapOf(v.string(), upstream), () => ({})),
   routes: v.pipe(v.array(routeSchema), v.minLength(1, 'must not be empty')),
 }) satisfies v.GenericSchema<unknown, GatewayConfig>
 

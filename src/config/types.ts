@@ -187,9 +187,16 @@ export interface StoredIdempotency {
   required: boolean
   /** Accept a Redis that can forget keys. Default false. */
   allowLoss: boolean
+  /** How long a key is remembered. This and the rest are the options of `idempotency()`, with its defaults. */
+  ttlMs?: number
+  leaseMs?: number
+  storeTimeoutMs?: number
+  maxRunMs?: number
+  maxRequestBytes?: number
+  maxResponseBytes?: number
 }
 
-/** Each step applies in the order listed here. Names are lower case. Values are templates: see template.ts. */
+/** Each step applies in the order listed here. Names are lower case. Values are templates, as template.ts reads them. */
 export interface RouteHeaders {
   /** A regular expression. A client's header whose lower-case name matches is not sent on. */
   dropHeaders?: string

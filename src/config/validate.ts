@@ -65,14 +65,15 @@ interface SchemaNode {
   entries?: Record<string, SchemaNode>
   options?: SchemaNode[]
   wrapped?: SchemaNode
+  getter?: () => SchemaNode
   item?: SchemaNode
   value?: SchemaNode
 }
 
 /** The keys that the object at `path` may have. */
 function keysAt(schema: object | undefined, path: Path): string[] {
-  const { entries, options, wrapped, item, value }: SchemaNode = schema ?? {}
-  if (wrapped) return keysAt(wrapped, path)
+  const { entries, options, wrapped, getter, item, value }: SchemaNode = schema ?? {}
+  if (wrapped || getter) return keysAt(wrapped ?? getter?.(), path)
   if (options) return options.flatMap((option) => keysAt(option, path))
   const [key, ...rest] = path
   if (key === undefined) return Object.keys(entries ?? {})

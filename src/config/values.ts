@@ -1,10 +1,13 @@
 import * as v from 'valibot'
+import type { Rule } from '../core/check.ts'
 
 // Building blocks for files that people write. Quoted values and `${VAR}` both arrive as strings, so each takes one.
 
+const NUMERAL = /^ *-?(\d+(_\d{3})*(\.\d+)?|Infinity) *$/
+
 export const number = v.pipe(
   v.union([v.number(), v.string()], 'must be a number'),
-  v.transform((value) => (typeof value === 'string' && value.trim() && !Number.isNaN(+value) ? +value : value)),
+  v.transform((value) => (typeof value === 'string' && NUMERAL.test(value) ? +value.replaceAll('_', '') : value)),
   v.number((issue) => `must be a plain number with no unit, not ${issue.received}`),
 )
 
@@ -18,14 +21,39 @@ export const wholeNumber = (min: number, max = Number.MAX_SAFE_INTEGER) =>
     ),
   )
 
+/** A number that one of the engine's rules accepts. */
+export const numberBy = ([expected, accepts]: Rule) =>
+  v.pipe(
+    number,
+    v.check(
+      (value: number) => accepts(value),
+      (issue) => `must be ${expected}, not ${issue.received}`,
+    ),
+  )
+
+/** An object of optional numbers, each under its rule. */
+export const numbersBy = <Key extends string>(rules: Record<Key, Rule>) =>
+  v.strictObject(
+    Object.fromEntries(Object.entries<Rule>(rules).map(([key, rule]) => [key, v.optional(numberBy(rule))])) as Record<
+      Key,
+      v.OptionalSchema<ReturnType<typeof numberBy>, undefined>
+    >,
+  )
+
 export const boolean = v.pipe(
   v.union([v.boolean(), v.string()], 'must be true or false'),
   v.transform((value) => (value === 'true' || value === 'false' ? value === 'true' : value)),
   v.boolean((issue) => `must be true or false, not ${issue.received}`),
 )
 
-/** Text, which YAML may have read as a number or a boolean. */
-export const text = v.pipe(v.union([v.string(), v.number(), v.boolean()], 'must be text'), v.transform(String))
+/** Not a number, because YAML has by now turned `1.10` into 1.1. */
+export const text = v.string("must be text; put quotes around it, or write '' for none")
+
+/** A map whose keys the writer chooses. Valibot would take a list for one. */
+export const mapOf = <Value extends v.GenericSchema>(key: v.GenericSchema<string, string>, value: Value) =>
+  v.lazy((input) =>
+    Array.isArray(input) ? v.never('must be a map of keys and values, not a list') : v.record(key, value),
+  )
 
 /** A list of at least one item, or that item alone. */
 export const oneOrMore = <Item extends v.GenericSchema>(item: Item) =>

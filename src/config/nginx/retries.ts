@@ -1,3 +1,4 @@
+import { POLICY_DEFAULTS } from '../../core/options.ts'
 import { fail } from '../error.ts'
 import type { RouteInput } from '../schema.ts'
 import type { Location } from './context.ts'
@@ -54,13 +55,11 @@ export function retryPolicy({ scope, notes }: Location, pass: Directive, servers
     deadlineMs,
     attemptTimeoutMs: readMs,
     idleMs: readMs === READ_TIMEOUT_MS ? undefined : readMs,
-    attempts: tries ?? (servers > DEFAULT_ATTEMPTS ? servers : undefined),
+    attempts: tries ?? (servers > POLICY_DEFAULTS.attempts ? servers : undefined),
     retryOn,
     retryWindowMs,
   }
 }
-
-const DEFAULT_ATTEMPTS = 5
 
 function failures(directive: Directive, condition: string): (string | number)[] {
   if (condition === 'error' || condition === 'timeout') return [condition]

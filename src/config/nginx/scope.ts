@@ -90,11 +90,18 @@ function misuse({ name, args, block }: Directive, rule: Rule, count: number): st
     const hint = args.length > maxArgs ? '; is a ";" missing?' : ''
     return `takes ${range} argument${maxArgs === 1 ? '' : 's'}, not ${args.length}${hint}`
   }
+  // A list of any length would hide the line that it swallowed.
+  const swallowed = maxArgs > 2 && name !== 'log_format' && args.slice(1).find(isDirectiveName)
+  if (swallowed) return `has "${swallowed}" among its arguments; is a ";" missing?`
   if (!block !== !rule.block) return block ? 'takes no block; is a ";" missing?' : 'needs a block in { }'
   if (count > 1 && !rule.repeats) return 'is repeated'
   if (count > MAX_REPEATS && !UNBOUNDED.has(name)) return `is repeated more than ${MAX_REPEATS} times`
   return undefined
 }
+
+const isDirectiveName = (word: string) =>
+  /^(allow|deny|return)$/.test(word) ||
+  (/^[a-z]+_\w+$/.test(word) && (RULES.has(word) || reasonAgainst(word) !== undefined))
 
 function refusal(name: string, context: Context): string {
   if (name === 'location' && context === 'location') return 'is not supported inside another; move it up to the server'

@@ -15,6 +15,13 @@ import { Upstreams } from './upstreams.ts'
 const MAX_EXPANDED_CHARACTERS = 16 * 1024 * 1024
 const HEADER_BYTES = 4 * 8192
 
+const ALWAYS = [
+  'bodies stream in both directions, and a request body over 1 MiB is not sent a second time',
+  'upstreams get HTTP/1.1 on kept-alive connections, with Request-Timeout-Ms and, on a retry, Request-Attempt',
+  'error pages are problem+json, and there is no Server header',
+  'X-Accel-* headers are hidden but not obeyed',
+]
+
 /** Reads an nginx file, whole or an excerpt, as the configuration that a YAML file would hold. */
 export function readNginx(file: string): Source & { data: GatewayInput; notes: Note[] } {
   const notes = new Notes()
@@ -26,6 +33,7 @@ export function readNginx(file: string): Source & { data: GatewayInput; notes: N
   const directory = configDirectory(file)
   const upstreams = new Upstreams(http, notes, directory)
   const translation = { notes, directory, upstreams, upgradeVariables: upgradeVariables(http, notes) }
+  for (const message of ALWAYS) notes.add('difference', undefined, message)
   const sockets = socketsOf(servers, notes)
   const routes = routesOf(servers, sockets, translation)
   const data: GatewayInput = {

@@ -96,11 +96,9 @@ export class Upstreams {
     return { name, servers: members.length }
   }
 
-  #tls({ directive, host }: Target, scope: Scope): UpstreamInput['tls'] {
+  #tls({ host }: Target, scope: Scope): UpstreamInput['tls'] {
     const file = (name: string) => pemFile(scope.one(name), this.#directory)
     const verify = scope.flag('proxy_ssl_verify', false)
-    if (!verify)
-      this.#notes.add('hazard', directive, "the upstream's certificate is not verified; set proxy_ssl_verify on")
     const given = scope.one('proxy_ssl_name')
     const name = (given?.args[0] ?? host).replace('$proxy_host', () => host).replace(/:\d+$/, '')
     if (given && name.includes('$')) fail(given, '"proxy_ssl_name" supports no variable but $proxy_host')

@@ -1,0 +1,228 @@
+import { symlinkSync } from 'node:fs'
+import { dirname, join } from 'node:path'
+import { describe, expect, test } from 'vitest'
+import { writeCertificate } from '../../../test/support/certificate.ts'
+import { writeFiles } from '../../../test/support/files.ts'
+import { inspectConfig, loadConfig } from '../load.ts'
+
+const EXCERPT = `upstream resilient { server flaky:8080; server orders-v1:8080; }
+location /resilient/ { proxy_next_upstream error timeout http_503; proxy_pass http://resilient/; }
+`
+
+const inspect = (text, others = {}) => inspectConfig(writeFiles({ 'nginx.conf': text, ...others }))
+const load = (text, others) => inspect(text, others).config
+const route = (directives) =>
+  load(`upstream u { server a; server b; server c; } location / { proxy_pass http://u; ${directives} }`).routes[0]
+
+test('an excerpt keeps its meaning, and listens on loopback', () => {
+  expect(load(EXCERPT)).toMatchObject({
+    listen: [{ host: '127.0.0.1', port: 8080 }],
+    upstreams: { resilient: { servers: [{ url: 'http://flaky:8080' }, { url: 'http://orders-v1:8080' }] } },
+    routes: [
+      {
+        path: '/resilient/',
+        upstream: 'resilient',
+        rewrite: '/',
+        retryOn: ['error', 'timeout', 503],
+        attemptTimeoutMs: 60_000,
+        maxBodyBytes: 1024 * 1024,
+        requestHeaders: { host: 'resilient' },
+        websocket: false,
+      },
+      { exact: '/resilient', respond: { status: 301 } },
+      { path: '/', respond: { status: 404 } },
+    ],
+  })
+})
+
+test.each([
+  ['CRLF and a BOM', `\uFEFF${EXCERPT.replace(/[;{]/g, '$&\r\n')}`],
+  ['tabs', EXCERPT.replaceAll(' ', '\t')],
+  ['comments', EXCERPT.replace(/[;{]/g, '$& # it\'s a "note"; }\n')],
+  ['quotes', EXCERPT.replace('/resilient/ ', '"/resilient/" ').replace('http://resilient/', "'$&'")],
+  ['no spaces to spare', EXCERPT.replace(/\s*([;{}])\s*/g, '$1')],
+  ['defaults spelt out', `proxy_read_timeout 1m; client_max_body_size 1024K; ${EXCERPT}`],
+])('%s read like a clean file', (_, text) => {
+  expect(load(text)).toEqual(load(EXCERPT))
+})
+
+test.each([
+  ['', { deadlineMs: 180_000, retryOn: ['error', 'timeout'] }],
+  ['proxy_read_timeout 30;', { deadlineMs: 90_000, attemptTimeoutMs: 30_000, idleMs: 30_000 }],
+  ['proxy_read_timeout "1m 30s500ms";', { attemptTimeoutMs: 90_500 }],
+  ['proxy_read_timeout 1y;', { deadlineMs: 2 ** 31 - 1, idleMs: 2 ** 31 - 1 }],
+  ['proxy_next_upstream off;', { deadlineMs: 60_000, attempts: 1, retryOn: [] }],
+  ['proxy_next_upstream error non_idempotent;', { deadlineMs: 60_000, retryOn: ['error'], idempotent: false }],
+  ['proxy_next_upstream_tries 2;', { deadlineMs: 120_000, attempts: 2 }],
+  ['proxy_next_upstream_timeout 5s;', { deadlineMs: 65_000, retryWindowMs: 5000 }],
+  ['client_max_body_size 10m;', { maxBodyBytes: 10 * 1024 * 1024 }],
+  ['client_max_body_size 0;', { maxBodyBytes: undefined }],
+  ['proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection "Upgrade";', { websocket: true }],
+  ['proxy_set_header Upgrade $http_upgrade;', { websocket: false }],
+])('%s', (directives, expected) => {
+  expect(route(directives)).toMatchObject(expected)
+})
+
+test('weights, backups and servers that are down', () => {
+  const { upstreams, routes } = load(`
+    upstream u { server a weight=3; server b:81 backup; server c down; server unix:/run/app.sock; }
+    upstream gone { server a down; }
+    location / { proxy_pass http://u; }
+    location /gone { proxy_pass http://gone; }`)
+  expect(upstreams.u.servers).toEqual([
+    { url: 'http://a', weight: 3, backup: false },
+    { url: 'http://b:81', weight: 1, backup: true },
+    { url: 'unix:/run/app.sock', weight: 1, backup: false },
+  ])
+  expect(routes[1].respond.status).toBe(502)
+})
+
+test('locations share an upstream unless they connect to it differently', () => {
+  const { upstreams, routes } = load(`upstream u { server a:443; }
+    location /a { proxy_pass https://u; }
+    location /b { proxy_pass https://u; }
+    location /c { proxy_pass https://u; proxy_ssl_verify on; proxy_ssl_name api.test; proxy_connect_timeout 1s; }`)
+  expect(routes.slice(0, 3).map(({ upstream }) => upstream)).toEqual(['u', 'u', 'u-2'])
+  expect(upstreams.u.tls).toEqual({ verify: false })
+  expect(upstreams['u-2']).toMatchObject({ connectTimeoutMs: 1000, tls: { verify: true, servername: 'api.test' } })
+})
+
+test("listeners, with the default server's certificate first", () => {
+  const site = (name, listen) =>
+    `server { listen ${listen}; server_name ${name}; ssl_certificate ${name}.pem; ssl_certificate_key ${name}.key; return 204; }`
+  const sites = [site('a', '443 ssl http2'), site('b', '443 default_server'), site('c', '[::1]')]
+  const file = writeFiles({ 'nginx.conf': `ssl_protocols TLSv1.3; ${sites.join('')}` })
+  const [a, b] = ['a', 'b'].map((name) => writeCertificate(dirname(file), name))
+  const { listen, routes } = loadConfig(file)
+  expect(listen).toMatchObject([
+    {
+      host: '0.0.0.0',
+      port: 443,
+      http2: true,
+      minTls: 'TLSv1.3',
+      tls: [b, a],
+    },
+    { host: '::1', port: 80, tls: [] },
+  ])
+  expect(routes.map(({ listeners, host }) => `${listeners} ${host}`)).toEqual([
+    '0.0.0.0:443 a',
+    '0.0.0.0:443 b,*',
+    '[::1]:80 *',
+  ])
+})
+
+test('what is not carried over is listed, with every line that has it', () => {
+  const { notes } = inspect(
+    `sendfile on;\ngzip on;\nproxy_next_upstream error non_idempotent;\nlocation / {\nsendfile off; proxy_pass https://a; }`,
+  )
+  const lines = notes.map(
+    ({ kind, places, message }) => `${kind} ${places.map((place) => place.split(':').at(-1))} ${message}`,
+  )
+  expect(lines).toEqual(
+    expect.arrayContaining([
+      'tuning 1,5 sendfile',
+      'difference 2 gzip: the gateway does not compress responses',
+      expect.stringMatching(/^hazard 3 non_idempotent/),
+    ]),
+  )
+})
+
+describe('refused, with its line', () => {
+  test.each([
+    ...['deny all', 'allow 10.0.0.0/8', 'auth_basic "x"', 'auth_request /auth', 'internal'].map((line) => [
+      `${line};`,
+      'controls access',
+    ]),
+    ['limit_except GET { deny all; }', 'controls access'],
+    ['limit_req zone=one;', 'no rate'],
+    ['if ($http_x = "a") { return 403; }', 'runs no scripts'],
+    ['sub_filter a b;', '"sub_filter" is not supported'],
+    ['proxy_read_timout 1s;', 'did you mean "proxy_read_timeout"?'],
+    ['sendfile on\ndeny all;', 'is a ";" missing?'],
+    ['index a.html\ndeny all;', 'is a ";" missing?'],
+    ['listen 80;', 'not supported directly in "location"'],
+    ['location /a { }', 'inside another'],
+    ['proxy_pass http://b;', 'is repeated'],
+    ['proxy_read_timeout 1.5s;', '"1.5s" is not a time'],
+    ['client_max_body_size 10MB;', '"10MB" is not a size'],
+    ['proxy_next_upstream http_404;', 'could then open the breaker'],
+    ['proxy_set_header A $ssl_client_s_dn;', '$ssl_client_s_dn is not supported'],
+    ['proxy_set_header Content-Length 5;', 'the gateway manages the connection'],
+    ['rewrite ^/a /b last;', 'only "rewrite … break"'],
+    ['rewrite ^/a /$1 break;', '$1 is not a group'],
+    ['rewrite ^/[[:alpha:]] /b break;', 'in the regular expression is not supported'],
+    ['rewrite ^/a\\K /b break;', '\\K in the regular expression'],
+    ['rewrite ^/a++ /b break;', "JavaScript's syntax"],
+    ['try_files $uri @app;', 'serves no files'],
+    ['add_header A "b;', 'never closed'],
+    ['}}', 'closes nothing'],
+  ])('%s', (line, message) => {
+    const attempt = () => load(`location / { proxy_pass http://a;\n${line}\n}`)
+    expect(attempt).toThrow('nginx.conf:2: ')
+    expect(attempt).toThrow(message)
+  })
+
+  test.each([
+    ['upstream u { ip_hash; server a; } location / { }', 'keep a client on one server'],
+    ['upstream u { server a max_conns=5; } location / { }', '"max_conns=5" is not supported'],
+    ['root /srv/site; location /api/ { proxy_pass http://a; }', 'serves no files'],
+    ['location / { proxy_pass http://$backend; }', 'no variable in it'],
+    ['location ~ a { proxy_pass http://a/b; }', 'cannot have a URI'],
+    ['location /a { } location ^~ /a { }', 'already at'],
+    ['server { listen 80 proxy_protocol; }', '"proxy_protocol" is not supported'],
+    ['server { listen 443 ssl; }', 'no ssl_certificate'],
+    ['server { listen 80; } server { listen 127.0.0.1:80; }', 'beside 0.0.0.0:80'],
+    ['server { server_name ~^a; }', 'use names and wildcards'],
+    ['server { server_name a\nssl_verify_client on; }', 'is a ";" missing?'],
+    ['map $uri $a { default 1; } location / { return 200 $a; }', '$a is not supported'],
+    ['stream { } http { server { } }', 'proxies only HTTP'],
+    ['location / {', 'never closed'],
+  ])('%s', (text, message) => {
+    expect(() => load(text)).toThrow('nginx.conf:1: ')
+    expect(() => load(text)).toThrow(message)
+  })
+
+  test('every unsupported line at once', () => {
+    expect(() => load('location / {\ndeny all;\nexpires 1h;\n}')).toThrow(/:2: "deny".*\n.*:3: "expires"/)
+  })
+})
+
+describe('include', () => {
+  const site = (name) => `location ~ ${name} { return 204; }`
+
+  test('takes patterns in order, follows links, and skips hidden files', () => {
+    const file = writeFiles({
+      'nginx.conf': 'include on/*; include none/*.conf;',
+      'on/c': site('c'),
+      'on/a': site('a'),
+      'on/.swap': '{',
+      'off/b': site('b'),
+    })
+    symlinkSync(join(dirname(file), 'off/b'), join(dirname(file), 'on/b'))
+    expect(loadConfig(file).routes.map(({ regex }) => regex)).toEqual(['a', 'b', 'c', undefined])
+  })
+
+  test("from a site's file starts beside nginx.conf", () => {
+    const file = writeFiles({ 'sites/api': 'include params;', params: site('a'), 'nginx.conf': '' })
+    expect(loadConfig(file).routes[0].regex).toBe('a')
+  })
+
+  test.each([
+    ['a fault inside', { a: '\n\ndeny all;' }, /\/a:3: "deny"/],
+    ['a missing file', {}, /nginx.conf:1: cannot read .*does not exist/],
+    ['a cycle', { a: 'include nginx.conf;' }, 'includes itself'],
+    ['a device', { a: 'include /dev/null;' }, 'not a regular file'],
+    ['a search of a whole tree', { a: 'include **/x;' }, 'no "**"'],
+    ['too many files', { a: 'include b;'.repeat(100), b: 'include c;'.repeat(100), c: '' }, 'more than 2000 files'],
+    ['too much text', { a: 'include b;'.repeat(9), b: ' '.repeat(2 ** 19) }, 'more than 4 MiB'],
+    ['deep nesting', { a: 'a {'.repeat(100_000) }, 'nested over 16 deep'],
+  ])('refuses %s', (_, files, message) => {
+    expect(() => load('include a;', files)).toThrow(message)
+  })
+})
+
+test('a file that multiplies into too much is refused', () => {
+  const locations = Array.from({ length: 1000 }, (_, index) => `location /${index} { proxy_pass http://a; }`)
+  const headers = `add_header A ${'b'.repeat(4000)};`.repeat(100)
+  expect(() => load(headers + locations.join('\n'))).toThrow('expands to more than 16 MiB')
+})
