@@ -1,0 +1,56 @@
+import type { Figures, Run, Verdict } from './types.ts'
+
+export interface Column {
+  readonly key: keyof Figures
+  readonly heading: string
+  readonly meaning: string
+  readonly format: (value: number) => string
+  /** Stands for `null`. */
+  readonly none?: string
+}
+
+const whole = new Intl.NumberFormat('en', { maximumFractionDigits: 0 })
+const rate = (value: number) => `${value < 10 ? value.toFixed(1) : whole.format(value)}/s`
+// Rounded down, so that 100% means all.
+const percent = (share: number) => `${(Math.floor(share * 1000 + 1e-9) / 10).toFixed(1)}%`
+
+export const formatMs = (ms: number) =>
+  ms < 999.5 ? `${Number(ms.toPrecision(ms < 100 ? 2 : 3))} ms` : `${Number((ms / 1000).toFixed(1))} s`
+
+const COLUMNS: Column[] = [
+  { key: 'calls', heading: 'calls', meaning: 'calls that clients began', format: whole.format },
+  { key: 'success', heading: 'success', meaning: 'the share of calls that succeeded', format: percent },
+  { key: 'goodput', heading: 'goodput', meaning: 'successful calls a second', format: rate },
+  {
+    key: 'amplification',
+    heading: 'load',
+    meaning: 'requests sent to the dependency for each call',
+    format: (times) => `${times.toFixed(2)}×`,
+  },
+  { key: 'peakLoad', heading: 'peak', meaning: 'the highest rate of those requests', format: rate },
+  { key: 'wasted', heading: 'wasted', meaning: 'its working time spent on callers that had left', format: percent },
+  { key: 'p50Ms', heading: 'p50', meaning: 'the median time of successful calls', format: formatMs },
+  { key: 'p99Ms', heading: 'p99', meaning: 'their 99th percentile', format: formatMs },
+  {
+    key: 'recoveryMs',
+    heading: 'recovery',
+    meaning: 'from the end of the last fault until new calls succeed again',
+    format: formatMs,
+    none: 'never',
+  },
+]
+
+/** The columns that these runs have figures for. A count of calls that all share is left out. */
+export function columnsOf(runs: readonly Run[]): Column[] {
+  const sameCalls = runs.length > 1 && runs.every(({ figures }) => figures.calls === runs[0]?.figures.calls)
+  return COLUMNS.filter(
+    ({ key }) => !(key === 'calls' && sameCalls) && runs.some(({ figures }) => figures[key] !== undefined),
+  )
+}
+
+export function formatFigure({ key, format, none = '–' }: Column, figures: Figures): string {
+  const value = figures[key]
+  return value === undefined ? '–' : value === null ? none : format(value)
+}
+
+export const VERDICTS: Record<Verdict, string> = { pass: 'pass', fail: 'FAIL', 'not-observed': 'not observed' }

@@ -1,0 +1,69 @@
+import { printable } from '../../config/error.ts'
+import { columnsOf, formatFigure, formatMs, VERDICTS } from './columns.ts'
+import type { Finding, Report, Run } from './types.ts'
+
+const WIDTH = 100
+const BARS = '▁▂▃▄▅▆▇█'
+const SPARK_LENGTH = 20
+
+/** The first row is the heading. The first column is aligned left, and the others right. */
+export function renderTable(rows: readonly (readonly string[])[]): string {
+  const cells = rows.map((row) => row.map(printable))
+  const widths = (cells[0] ?? []).map((_, column) => Math.max(...cells.map((row) => row[column]?.length ?? 0)))
+  const line = (row: string[]) =>
+    widths.map((width, column) => (row[column] ?? '')[column ? 'padStart' : 'padEnd'](width)).join('  ')
+  const [heading = [], ...body] = cells
+  return [heading, widths.map((width) => '─'.repeat(width)), ...body].map((row) => line(row).trimEnd()).join('\n')
+}
+
+export function renderTerminal({ title, description, facts = [], findings = [], runs }: Report): string {
+  const faults = runs[0]?.timeline?.faults ?? []
+  const shared = runs.every(({ timeline }) => JSON.stringify(timeline?.faults) === JSON.stringify(faults))
+  return [
+    [title, description ?? '', facts.join(' · ')].filter(Boolean).map(wrap('')).join('\n'),
+    shared &&
+      faults
+        .map(({ label, fromMs, toMs }) => wrap('  ')(`${formatMs(fromMs)} to ${formatMs(toMs)}: ${label}`))
+        .join('\n'),
+    runs.length > 0 && runsTable(runs),
+    findings.map(renderFinding).join('\n'),
+  ]
+    .filter(Boolean)
+    .join('\n\n')
+}
+
+function runsTable(runs: readonly Run[]): string {
+  const columns = columnsOf(runs)
+  const sparks = sparklines(runs)
+  return renderTable([
+    ['', ...columns.map(({ heading }) => heading), ...(sparks.some(Boolean) ? ['goodput over time'] : [])],
+    ...runs.map(({ name, figures }, index) => [
+      name,
+      ...columns.map((column) => formatFigure(column, figures)),
+      sparks[index] ?? '',
+    ]),
+  ])
+}
+
+/** On one scale, so that they can be read against each other. */
+function sparklines(runs: readonly Run[]): string[] {
+  const means = runs.map(({ timeline: { goodput = [] } = {} }) => {
+    const length = Math.min(SPARK_LENGTH, goodput.length)
+    return Array.from({ length }, (_, bar) => {
+      const part = goodput.slice((bar * goodput.length) / length, ((bar + 1) * goodput.length) / length)
+      return part.reduce((total: number, rate) => total + (rate ?? 0), 0) / part.length
+    })
+  })
+  const top = Math.max(0, ...means.flat())
+  return means.map((bars) => (top ? bars.map((mean) => BARS[Math.round((mean / top) * 7)]).join('') : ''))
+}
+
+function renderFinding({ check, verdict, observed, fix }: Finding): string {
+  const details = [observed, fix && `Fix: ${fix}`].filter((text) => text !== undefined && text !== '')
+  return [`${VERDICTS[verdict].padEnd(14)}${printable(check)}`, ...details.map(wrap(' '.repeat(14)))].join('\n')
+}
+
+const wrap = (indent: string) => (text: string) =>
+  (printable(text.replace(/\s+/g, ' ')).match(RegExp(`\\S.{0,${WIDTH - indent.length - 1}}(?= |$)|\\S+`, 'g')) ?? [])
+    .map((line) => indent + line.trimEnd())
+    .join('\n')
