@@ -1,0 +1,28 @@
+import { scopes } from '../core/context.ts'
+import { Visit } from './visit.ts'
+
+function currentVisit(): Visit | undefined {
+  let scope = scopes.getStore()
+  while (scope && !(scope instanceof Visit)) scope = scope.parent
+  return scope
+}
+
+/**
+ * The signal of the request being handled. It aborts when the deadline passes or the caller disconnects, but never once
+ * a write has left or the response has begun. Outside a guarded request it never aborts.
+ *
+ * @example
+ * const rows = await collection.find(filter, { signal: requestSignal() }).toArray()
+ */
+export const requestSignal = (): AbortSignal => (currentVisit() ?? new AbortController()).signal
+
+/**
+ * Frees the request being handled from its deadline, so that it runs to its end. Call it before a write that stormless
+ * cannot see. Outside a guarded request it does nothing.
+ *
+ * @example
+ * liftDeadline()
+ * await db.query('UPDATE stock SET reserved = reserved + 1 WHERE id = $1', [id])
+ * await fetch(shipping, { method: 'POST', body })
+ */
+export const liftDeadline = (): void => currentVisit()?.lift()

@@ -1,0 +1,74 @@
+import { TokenBucket } from '../core/budget.ts'
+import type { Snapshot } from '../core/dependency.ts'
+import { emit, isHeard } from '../core/events.ts'
+import { Queue } from '../core/queue.ts'
+import { type Answer, SHED, tooLate } from './answers.ts'
+import { type GuardOptions, type GuardSettings, resolveGuardOptions } from './options.ts'
+import { Pass } from './pass.ts'
+import type { Visit } from './visit.ts'
+
+/** Gets exactly one of these calls, at once or later, in the async context that it entered in. */
+export interface Entrant {
+  /** Run the handler, in the visit's scope. */
+  admit(): void
+  /** Send this instead. Like any response, it goes through `visit.respond`. */
+  refuse(answer: Answer): void
+  /** While it was queued its caller left, or something else answered. */
+  drop?(): void
+}
+
+export type GuardSnapshot = Omit<Snapshot, 'breaker'>
+
+/** Decides which requests a service starts on, and when. It knows no framework, and does no I/O. */
+export class Guard {
+  readonly settings: GuardSettings
+  readonly queue: Queue
+  readonly #budget: TokenBucket | false
+  readonly #tooLate: Answer
+
+  constructor(options: GuardOptions = {}) {
+    this.settings = resolveGuardOptions(options)
+    const { clock, concurrency, budget, minMs } = this.settings
+    this.queue = new Queue(clock, concurrency)
+    this.#budget = budget !== false && new TokenBucket(budget)
+    this.#tooLate = tooLate(minMs)
+  }
+
+  /** A request may enter several guards in turn, such as the application's and then its route's. */
+  enter(visit: Visit, entrant: Entrant): void {
+    const { clock, deadlineMs, minMs, budget } = this.settings
+    const isFirst = visit.budget === undefined
+    const now = isFirst ? visit.arrivedAt : clock.now()
+    // One failure is paid for once: from the first guard's budget, unless a later one was given its own.
+    if (isFirst || (budget !== undefined && visit.budget !== this.#budget)) {
+      visit.budget = this.#budget
+      if (this.#budget && !visit.isRetry) this.#budget.deposit(now)
+    }
+    visit.shorten(visit.arrivedAt + deadlineMs)
+    const endsAt = visit.deadlineOn(clock)
+    if (endsAt < now + minMs) return entrant.refuse(this.turnAway(visit, 'deadline', now))
+    // A request that met this guard twice would wait for its own slot.
+    if (this.queue.limit === Infinity || visit.passes?.some((pass) => pass.guard === this)) return entrant.admit()
+    const pass = new Pass(this, visit, entrant)
+    visit.passes ??= []
+    visit.passes.push(pass)
+    pass.start(endsAt - now, now)
+  }
+
+  /** Reports a refusal, and returns the answer to it. */
+  turnAway(visit: Visit, reason: 'deadline' | 'overloaded', now: number): Answer {
+    const { name, onEvent } = this.settings
+    if (isHeard(onEvent)) {
+      const waitedMs = now - visit.arrivedAt
+      const unstarted = { outcome: 'not-sent', attempts: 0, history: [], waitedMs, durationMs: waitedMs } as const
+      emit(onEvent, { type: 'call', name, result: 'gave-up', reason, ...unstarted })
+    }
+    return reason === 'deadline' ? this.#tooLate : SHED
+  }
+
+  snapshot(): GuardSnapshot {
+    const { name, clock } = this.settings
+    const { active, waiting } = this.queue
+    return { name, budget: this.#budget ? this.#budget.tokens(clock.now()) : undefined, active, waiting }
+  }
+}

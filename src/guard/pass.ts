@@ -1,0 +1,79 @@
+import { type AsyncContext, captureContext } from '../core/platform.ts'
+import type { Place, Waiter } from '../core/queue.ts'
+import { Timer } from '../core/timer.ts'
+import type { Entrant, Guard } from './guard.ts'
+import type { Visit } from './visit.ts'
+
+/** How long a handler that may never answer gets to wind down. */
+const WIND_DOWN_MS = 1000
+
+/** One request's turn at one guard: first a place in the queue, then a slot. Its timer takes back a forgotten slot. */
+export class Pass extends Timer implements Waiter {
+  readonly guard: Guard
+  readonly #visit: Visit
+  readonly #entrant: Entrant
+  #place: Place | undefined
+  #context: AsyncContext | undefined
+  #hasSlot = false
+
+  constructor(guard: Guard, visit: Visit, entrant: Entrant) {
+    super()
+    this.guard = guard
+    this.#visit = visit
+    this.#entrant = entrant
+  }
+
+  start(leftMs: number, now: number): void {
+    this.#place = this.guard.queue.enter(this, leftMs, now)
+    if (!this.#place) return
+    this.#context = captureContext()
+    this.#visit.watch()
+    if (this.#visit.gone) this.leaveQueue()
+  }
+
+  admit(now: number): void {
+    const { settings, queue } = this.guard
+    if (this.#place && this.#visit.deadlineOn(settings.clock) - now < settings.minMs) {
+      this.refuse('overloaded', now)
+      return queue.release(now)
+    }
+    this.#hasSlot = true
+    this.setTimer(settings.clock, now + settings.maxHoldMs, now)
+    this.#resume(() => this.#entrant.admit())
+  }
+
+  refuse(_reason: string, now: number): void {
+    this.#resume(() => this.#entrant.refuse(this.guard.turnAway(this.#visit, 'overloaded', now)))
+  }
+
+  leaveQueue(): void {
+    if (!this.#place) return
+    this.guard.queue.leave(this.#place)
+    this.#resume(() => this.#entrant.drop?.())
+  }
+
+  end(): void {
+    this.leaveQueue()
+    if (!this.#hasSlot) return
+    this.#hasSlot = false
+    this.clearTimer()
+    this.guard.queue.release(this.guard.settings.clock.now())
+  }
+
+  endSoon(): void {
+    const { clock } = this.guard.settings
+    const now = clock.now()
+    if (this.#hasSlot) this.setTimer(clock, Math.min(this.dueAt, now + WIND_DOWN_MS), now)
+  }
+
+  onDue(): void {
+    this.end()
+  }
+
+  /** The queue calls from the context of whichever request freed the slot. */
+  #resume(run: () => void): void {
+    this.#place = undefined
+    if (this.#context) this.#context.runInAsyncScope(run)
+    else run()
+  }
+}

@@ -1,0 +1,139 @@
+import type { TokenBucket } from '../core/budget.ts'
+import { classifyStatus } from '../core/classify-status.ts'
+import type { Clock } from '../core/clock.ts'
+import type { HeaderReader } from '../core/retry-after.ts'
+import { Scope, type WriteCount } from '../core/scope.ts'
+import { RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { readIsRetry, readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
+import { type Amendment, exposeToBrowsers } from './answers.ts'
+import { Interrupter } from './interrupter.ts'
+import type { Pass } from './pass.ts'
+
+const NO_HEADERS: HeaderReader = () => undefined
+
+/**
+ * One incoming request, however many guards it meets, and the scope of whatever its handler calls.
+ * An adapter reports to it: `respond` before the head leaves, `finish` when the work ends, `disconnect` if the caller goes.
+ */
+export class Visit extends Scope {
+  readonly arrivedAt: number
+  readonly isRetry: boolean
+  /** Its turn at each guard that limits concurrency. */
+  passes: Pass[] | undefined
+  /** Pays for the retry that a failure invites. `undefined` until a guard has decided. */
+  budget: TokenBucket | false | undefined
+  /** The caller has disconnected. Known only once `watch` has been called. */
+  gone = false
+  readonly #callerLeavesAt: number
+  readonly #fromBrowser: boolean
+  #lifted = false
+  #watched = false
+  #interrupter: Interrupter | undefined
+
+  constructor(clock: Clock, header: HeaderReader) {
+    const now = clock.now()
+    // No parent: whatever context the server was started in, or the connection last used, is not this request's.
+    super(undefined, clock, now + readTimeoutMs(header), readRetriedAbove(header) ? 'above' : undefined)
+    this.arrivedAt = now
+    this.isRetry = readIsRetry(header)
+    this.#callerLeavesAt = this.deadline
+    this.#fromBrowser = !!header('origin')
+  }
+
+  /** Whether the work must now run to its end, whatever the caller does. */
+  get isCommitted(): boolean {
+    return this.#lifted || this.closed || this.writes > 0
+  }
+
+  /** Aborts when the deadline passes or the caller leaves, unless the work is committed by then. */
+  get signal(): AbortSignal {
+    this.#interrupter ??= new Interrupter(this)
+    this.watch()
+    this.#interrupter.review()
+    return this.#interrupter.signal
+  }
+
+  /** The handler takes charge of its own fate: no deadline applies, and no layer above can retry for it. */
+  lift(): void {
+    this.#lifted = true
+    this.failFast = undefined
+    this.#interrupter?.review()
+  }
+
+  shorten(deadline: number): void {
+    if (deadline >= this.deadline) return
+    this.deadline = deadline
+    this.#interrupter?.review()
+  }
+
+  /** The response begins. Returns what to change in it, if anything. `header` reads the response's own headers. */
+  respond(status: number, header = NO_HEADERS): Amendment | undefined {
+    if (this.closed) return
+    this.#close()
+    if (status < 500 && !this.#fromBrowser) return
+    const headers: Record<string, string> = {}
+    const amended = status < 500 ? status : this.#explainFailure(status, header, headers)
+    if (this.#fromBrowser) exposeToBrowsers(header, headers)
+    return { status: amended, headers }
+  }
+
+  /** The work has ended, or all that is left of it is to stream a body. */
+  finish(): void {
+    if (this.passes) for (const pass of this.passes) pass.end()
+  }
+
+  /** Calls in progress carry on, and so the slot stays taken. */
+  disconnect(): void {
+    this.gone = true
+    if (this.passes) for (const pass of this.passes) pass.leaveQueue()
+    this.#interrupter?.review()
+  }
+
+  /** The handler has cause to stop without ever answering, so its slot should not wait long for an answer. */
+  expectSilence(): void {
+    if (this.passes) for (const pass of this.passes) pass.endSoon()
+  }
+
+  /** Asks the adapter to report a disconnect. That has a cost, which most requests never need to pay. */
+  watch(): void {
+    if (this.#watched) return
+    this.#watched = true
+    this.watchCaller()
+  }
+
+  override countWrite(count: WriteCount): void {
+    super.countWrite(count)
+    // A write that turns out not to have left puts the deadline back.
+    if (count.writes < 0) this.#interrupter?.review()
+  }
+
+  protected watchCaller(): void {}
+
+  protected override ownDeadline(): number {
+    return this.isCommitted ? Infinity : this.deadline
+  }
+
+  #close(): void {
+    this.closed = true
+    this.#interrupter?.review()
+  }
+
+  #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
+    if (header(SHOULD_RETRY)) return status
+    const final = this.retriedBelow || this.unrepeatable > 0
+    const below = final ? undefined : this.failureBelow
+    // Frameworks answer 500 to any error, and the layer that told us to fail fast would not retry that.
+    const amended = status === 500 && below && this.failFast ? 503 : status
+    if (below?.retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(below.retryAfterMs / 1000)}`
+    if (final || !this.#affordsRetry(amended)) added[SHOULD_RETRY] = 'false'
+    return amended
+  }
+
+  #affordsRetry(status: number): boolean {
+    if (!this.budget) return true
+    const now = this.clock.now()
+    // Otherwise a route with a bug, or a caller with tiny deadlines, would spend everyone's retries.
+    const invitesRetry = classifyStatus(status, NO_HEADERS) && now < this.#callerLeavesAt
+    return invitesRetry ? this.budget.withdraw(now) : this.budget.tokens(now) >= 1
+  }
+}
