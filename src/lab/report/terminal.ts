@@ -59,7 +59,7 @@ function sparklines(runs: readonly Run[]): string[] {
 }
 
 function renderFinding({ check, verdict, observed, fix }: Finding): string {
-  const details = [observed, fix && `Fix: ${fix}`].filter((text) => text !== undefined && text !== '')
+  const details = fix ? [observed, `Fix: ${fix}`] : [observed]
   return [`${VERDICTS[verdict].padEnd(14)}${printable(check)}`, ...details.map(wrap(' '.repeat(14)))].join('\n')
 }
 
