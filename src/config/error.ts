@@ -8,7 +8,8 @@ export interface Problem extends Place {
   message: string
 }
 
-const SHOWN = 20
+/** Readers stop looking once they have found more problems than this. */
+export const MAX_PROBLEMS = 50
 
 export const formatPlace = ({ file, line }: Place) => (line ? `${file}:${line}` : file)
 
@@ -27,9 +28,9 @@ export class ConfigError extends Error {
 
   constructor(problems: Problem[]) {
     const lines = problems
-      .slice(0, SHOWN)
+      .slice(0, MAX_PROBLEMS)
       .map((problem) => printable(`${formatPlace(problem)}: ${problem.message}`.slice(0, 600)))
-    if (problems.length > SHOWN) lines.push(`and ${problems.length - SHOWN} more`)
+    if (problems.length > MAX_PROBLEMS) lines.push('and more')
     super(lines.join('\n'))
     this.problems = problems
   }

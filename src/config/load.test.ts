@@ -94,6 +94,7 @@ describe('files as people save them', () => {
   const json = JSON.stringify(parse(SAMPLE), null, '\t')
   test.each([
     ['CRLF and a BOM', `\uFEFF${SAMPLE.replaceAll('\n', '\r\n')}`],
+    ['CR alone', SAMPLE.replaceAll('\n', '\r')],
     ['comments', `# gateway\n---\n${SAMPLE.replaceAll('\n', '\t# note\n')}`],
     ['quoted numbers', SAMPLE.replace('2000', '"2000"').replace(': 20\n', ": '20'\n")],
     ['separators in numbers', SAMPLE.replace('2000', '2_000')],

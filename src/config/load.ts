@@ -1,15 +1,15 @@
 import { dirname } from 'node:path'
 import { formatAddress, parseAddress } from './address.ts'
 import { type Environment, readDocument, type Source } from './document.ts'
-import { fail } from './error.ts'
+import { ConfigError, fail } from './error.ts'
 import { resolveFiles } from './files.ts'
 import type { Note } from './nginx/notes.ts'
 import { readNginx } from './nginx/translate.ts'
 import { type GatewayInput, gatewaySchema } from './schema.ts'
 import type { GatewayConfig } from './types.ts'
-import { type Fault, faultsError, type Path, suggest, validate } from './validate.ts'
+import { type Fault, type Path, placed, suggest, validate } from './validate.ts'
 
-export { ConfigError } from './error.ts'
+export { ConfigError }
 
 export interface LoadOptions {
   /** Replaces the address of the file's only listener, or supplies one. */
@@ -55,8 +55,9 @@ export function parseConfig(input: GatewayInput): GatewayConfig {
 
 function build({ data, locate }: Source, directory: string): GatewayConfig {
   const { $schema: _, ...config } = validate(gatewaySchema, data, locate)
-  const faults = [...listenerFaults(config), ...routeFaults(config), ...resolveFiles(config, directory)]
-  if (faults.length > 0) throw faultsError(faults, locate)
+  const checks = [listenerFaults(config), routeFaults(config), resolveFiles(config, directory)]
+  const problems = checks.flatMap((faults) => placed(faults, locate))
+  if (problems.length > 0) throw new ConfigError(problems)
   return config
 }
 
@@ -82,8 +83,9 @@ function* listenerFaults({ listen, admin }: GatewayConfig): Generator<Fault> {
 }
 
 function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<Fault> {
-  const listeners = [...new Set(listen.map(({ name }) => name))]
-  const claimed = new Map<string, number>()
+  const listeners = new Set(listen.map(({ name }) => name))
+  /** By host and path, then by listener (or '' for all of them), the route that takes those requests. */
+  const claimed = new Map<string, Map<string, number>>()
   for (const [index, route] of routes.entries()) {
     const at = (...rest: Path) => ['routes', index, ...rest]
     if (route.upstream !== undefined && !Object.hasOwn(upstreams, route.upstream)) {
@@ -91,15 +93,22 @@ function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<F
       yield { path: at('upstream'), message: `no upstream is named "${route.upstream}"; ${hint}` }
     }
     for (const name of route.listeners ?? []) {
-      if (listeners.includes(name)) continue
-      yield { path: at('listeners'), message: `no listener is named "${name}"; ${suggest(name, listeners)}` }
+      if (listeners.has(name)) continue
+      yield { path: at('listeners'), message: `no listener is named "${name}"; ${suggest(name, [...listeners])}` }
     }
     if (route.regex !== undefined) continue
-    const claims = (route.listeners ?? listeners).flatMap((listener) =>
-      route.host.map((host) => JSON.stringify([listener, host, route.path, route.exact])),
-    )
-    const rival = claims.map((claim) => claimed.get(claim)).find((other) => other !== undefined)
+    const rivals = new Set<number | undefined>()
+    for (const host of route.host) {
+      const key = JSON.stringify([host, route.path, route.exact])
+      const owners = claimed.get(key) ?? new Map<string, number>()
+      if (!route.listeners) rivals.add(owners.values().next().value)
+      for (const listener of route.listeners ?? ['']) {
+        rivals.add(owners.get(listener) ?? owners.get(''))
+        owners.set(listener, index)
+      }
+      claimed.set(key, owners)
+    }
+    const rival = [...rivals].find((other) => other !== undefined && other !== index)
     if (rival !== undefined) yield { path: at(), message: `matches the same requests as routes[${rival}]` }
-    for (const claim of claims) claimed.set(claim, index)
   }
 }

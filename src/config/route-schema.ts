@@ -4,6 +4,8 @@ import { parseTemplate } from './template.ts'
 import type { Route } from './types.ts'
 import { boolean, checked, mapOf, numberBy, numbersBy, oneOrMore, text, wholeNumber } from './values.ts'
 
+export const MAX_LISTENERS = 256
+
 /** Timers hold 31 bits. */
 export const milliseconds = wholeNumber(1, 2 ** 31 - 1)
 
@@ -79,7 +81,7 @@ const failure = v.pipe(
 
 const fields = v.strictObject({
   name: v.optional(text),
-  listeners: v.optional(oneOrMore(text)),
+  listeners: v.optional(v.pipe(oneOrMore(text), v.maxLength(MAX_LISTENERS, `must name at most ${MAX_LISTENERS}`))),
   host: v.optional(oneOrMore(host), '*'),
   path: v.optional(v.pipe(path, v.regex(/[^*]$/, 'is a plain prefix, so leave out the *'))),
   exact: v.optional(path),

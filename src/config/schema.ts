@@ -2,7 +2,7 @@ import { availableParallelism } from 'node:os'
 import * as v from 'valibot'
 import { BREAKER_RULES, BUDGET_RULES, POLICY_RULES } from '../core/options.ts'
 import { checkRange, formatAddress, parseAddress, parseServerUrl } from './address.ts'
-import { milliseconds, routeSchema } from './route-schema.ts'
+import { MAX_LISTENERS, milliseconds, routeSchema } from './route-schema.ts'
 import type { GatewayConfig, Listener } from './types.ts'
 import { boolean, checked, converted, mapOf, numberBy, numbersBy, oneOrMore, wholeNumber } from './values.ts'
 
@@ -104,7 +104,10 @@ const workers = v.pipe(
 /** What each field means is told in types.ts. */
 export const gatewaySchema = v.strictObject({
   $schema: v.optional(v.string()),
-  listen: v.optional(oneOrMore(listener), 8080),
+  listen: v.optional(
+    v.pipe(oneOrMore(listener), v.maxLength(MAX_LISTENERS, `must have at most ${MAX_LISTENERS}`)),
+    8080,
+  ),
   admin: v.optional(address),
   workers: v.optional(workers, 1),
   trustedProxies: v.nullish(v.array(v.pipe(v.string(), checked(checkRange))), () => []),

@@ -9,7 +9,7 @@ export function readTextFile(file: string, from?: Place): string {
     const stats = statSync(file)
     if (!stats.isFile()) throw new Error('it is not a regular file')
     if (stats.size > MAX_FILE_BYTES) throw new Error('it is larger than the limit of 1 MiB')
-    const text = new TextDecoder().decode(readFileSync(file))
+    const text = new TextDecoder().decode(readFileSync(file)).replace(/\r\n?/g, '\n')
     if (text.includes('\0')) throw new Error('it is not UTF-8 text; save it as UTF-8')
     return text
   } catch (error) {

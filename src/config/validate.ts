@@ -1,6 +1,6 @@
 import { distance } from 'fastest-levenshtein'
 import * as v from 'valibot'
-import { ConfigError, type Place } from './error.ts'
+import { ConfigError, MAX_PROBLEMS, type Place, type Problem } from './error.ts'
 
 export type Path = (string | number)[]
 
@@ -20,16 +20,20 @@ export function validate<Schema extends v.GenericSchema>(
 ): v.InferOutput<Schema> {
   const result = v.safeParse(schema, input, { abortPipeEarly: true, message: describe })
   if (result.success) return result.output
-  throw faultsError(
-    result.issues.flatMap((issue) => faultsOf(issue, [], schema)),
-    locate,
+  throw new ConfigError(
+    placed(
+      result.issues.flatMap((issue) => faultsOf(issue, [], schema)),
+      locate,
+    ),
   )
 }
 
-export function faultsError(faults: Fault[], locate: Locate): ConfigError {
-  return new ConfigError(
-    faults.map(({ path, message }) => ({ ...locate(path), message: `${formatPath(path)}: ${message}` })),
-  )
+export function placed(faults: Iterable<Fault>, locate: Locate): Problem[] {
+  const problems: Problem[] = []
+  for (const { path, message } of faults) {
+    if (problems.push({ ...locate(path), message: `${formatPath(path)}: ${message}` }) > MAX_PROBLEMS) break
+  }
+  return problems
 }
 
 const formatPath = (path: Path) =>

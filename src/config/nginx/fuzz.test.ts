@@ -14,7 +14,8 @@ const VALID = `worker_processes 2 ; events { } http { map $http_upgrade $up { de
   server { listen 80 default_server ; listen [::]:80 ; server_name a.test *.b.test ; add_header A $host always ;
     location /a/ { proxy_pass http://u/b/ ; proxy_next_upstream error http_503 ; proxy_read_timeout 5s ;
       proxy_set_header Connection $up ; proxy_redirect http://u/ /a/ ; client_max_body_size 1k ; }
-    location ~ ^/r/(?<id>.+) { rewrite ^/r/(.*) /$1?a=b break ; proxy_pass https://c:8 ; add_header B $id ; }
+    location ~ ^/r/ { rewrite ^/r/(.*) /$1?a=b break ; proxy_pass https://c:8 ; }
+    location ~ ^/g/(?<id>.+) { proxy_pass http://u/$id ; add_header B $1 ; }
     location ~* x { proxy_pass http://u/x$is_args$args ; }
     location = /h { return 200 ok ; } }
   server { listen 80 ; server_name .c.test ; return 301 https://$host$request_uri ; } }`.split(/\s+/)

@@ -60,7 +60,10 @@ function locationOf(scope: Scope, server: Location): Location {
   if (modifier === '~' || modifier === '~*') {
     const pattern = translateRegex(directive, modifier === '~*' && !text.startsWith('(?i)') ? `(?i)${text}` : text)
     const match = { regex: pattern.source, ignoreCase: pattern.ignoreCase || undefined }
-    return { ...server, scope, match, pattern, bindings: { ...server.bindings, groups: pattern.groups } }
+    // Under a rewrite rule with another pattern, the gateway has only that rule's groups.
+    const hidden =
+      scope.one('rewrite') || (pattern.ignoreCase && /\$(?!request_uri$)/.test(scope.value('proxy_pass') ?? ''))
+    return { ...server, scope, match, pattern, bindings: { ...server.bindings, groups: hidden ? [] : pattern.groups } }
   }
   if (!['', '=', '^~'].includes(modifier)) fail(directive, `"${modifier}" is not one of =, ^~, ~ and ~*`)
   if (text.startsWith('@')) fail(directive, 'named locations are not supported')

@@ -49,9 +49,6 @@ function variableUri({ pattern, bindings }: Location, { uri, directive }: Target
   const template = toTemplate(directive, uri, bindings)
   const keepsQuery = /(\$\(search\)|\?\$\(query\))$/.exec(template)
   const [path = '', ...query] = template.slice(0, keepsQuery?.index).split('?')
-  if (pattern?.ignoreCase && /\$\(\d\)/.test(template)) {
-    fail(directive, 'groups of a "~*" location are not supported in "proxy_pass"; use "~"')
-  }
   return {
     regex: pattern && !pattern.ignoreCase ? pattern.source : '^',
     to: rooted(directive, path),

@@ -1,10 +1,9 @@
-import { ConfigError, fail, type Problem } from '../error.ts'
+import { ConfigError, fail, MAX_PROBLEMS, type Problem } from '../error.ts'
 import { closest } from '../validate.ts'
 import { type Context, INERT_VALUES, RULES, type Rule, reasonAgainst } from './directives.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 
-const MAX_PROBLEMS = 100
 /** Inherited directives are read again for each location, so their number is bounded. */
 const MAX_REPEATS = 100
 const UNBOUNDED = new Set(['server', 'location', 'upstream', 'map'])
@@ -61,7 +60,7 @@ export function mainScope(directives: Directive[], file: string, notes: Notes): 
   function check(block: Directive[], context: Context): void {
     const counts = new Map<string, number>()
     for (const directive of block) {
-      if (problems.length >= MAX_PROBLEMS) return
+      if (problems.length > MAX_PROBLEMS) return
       const { name, args, file, line } = directive
       if (args.length === 1 && !directive.block && INERT_VALUES.get(name) === args[0]) {
         notes.add('tuning', directive, name)
@@ -91,7 +90,7 @@ function misuse({ name, args, block }: Directive, rule: Rule, count: number): st
     return `takes ${range} argument${maxArgs === 1 ? '' : 's'}, not ${args.length}${hint}`
   }
   // A list of any length would hide the line that it swallowed.
-  const swallowed = maxArgs > 2 && name !== 'log_format' && args.slice(1).find(isDirectiveName)
+  const swallowed = maxArgs > 2 && name !== 'log_format' && args.slice(1, -1).find(isDirectiveName)
   if (swallowed) return `has "${swallowed}" among its arguments; is a ";" missing?`
   if (!block !== !rule.block) return block ? 'takes no block; is a ";" missing?' : 'needs a block in { }'
   if (count > 1 && !rule.repeats) return 'is repeated'

@@ -1,5 +1,6 @@
 import { formatAddress, parseAddress } from '../address.ts'
 import { fail } from '../error.ts'
+import { MAX_LISTENERS } from '../route-schema.ts'
 import type { ListenerInput } from '../schema.ts'
 import type { Address, KeyPair } from '../types.ts'
 import type { Translation } from './context.ts'
@@ -18,7 +19,6 @@ export interface Socket extends Address {
   flags: Set<string>
 }
 
-const MAX_SOCKETS = 256
 const FLAGS = ['default_server', 'ssl', 'http2']
 const SOCKET_TUNING = /^(bind|deferred|reuseport|ipv6only=on|(backlog|fastopen|rcvbuf|sndbuf|so_keepalive)=.+)$/
 
@@ -37,7 +37,7 @@ export function socketsOf(servers: Scope[], notes: Notes): Socket[] {
         fallback: server,
         flags: new Set(),
       }
-      if (sockets.set(name, socket).size > MAX_SOCKETS) fail(directive, `there are over ${MAX_SOCKETS} addresses`)
+      if (sockets.set(name, socket).size > MAX_LISTENERS) fail(directive, `there are over ${MAX_LISTENERS} addresses`)
       socket.servers.add(server)
       for (const written of directive.args.slice(1)) {
         const flag = written === 'default' ? 'default_server' : written

@@ -175,6 +175,7 @@ describe('refused, with its line', () => {
     ['server { server_name ~^a; }', 'use names and wildcards'],
     ['server { server_name a\nssl_verify_client on; }', 'is a ";" missing?'],
     ['map $uri $a { default 1; } location / { return 200 $a; }', '$a is not supported'],
+    ['location ~ /(a) { rewrite (b) /$1 break; proxy_set_header A $1; proxy_pass http://a; }', '$1 is not a group'],
     ['stream { } http { server { } }', 'proxies only HTTP'],
     ['location / {', 'never closed'],
   ])('%s', (text, message) => {

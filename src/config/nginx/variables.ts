@@ -42,7 +42,7 @@ export function toTemplate(directive: Directive, text: string, bindings: Binding
 function reference(directive: Directive, name: string, { constants, groups }: Bindings): string {
   if (!name) fail(directive, 'a "$" must begin the name of a variable')
   const group = /^[1-9]$/.test(name) ? Number(name) : groups.findIndex((known) => known.toLowerCase() === name) + 1
-  if (group > groups.length) fail(directive, `$${name} is not a group of the regular expression that applies here`)
+  if (group > groups.length) fail(directive, `$${name} is not a group that can be used here`)
   if (group > 0) return `$(${group})`
   const constant = constants.get(name)
   if (constant !== undefined) return literal(constant)
