@@ -13,13 +13,12 @@ export interface Answer extends Amendment {
 }
 
 const TITLES: Record<number, string> = {
-  500: 'Internal Server Error',
   503: 'Service Unavailable',
   504: 'Gateway Timeout',
 }
 
 /** An RFC 9457 problem. */
-export const problem = (status: number, detail: string, headers?: Answer['headers']): Answer => ({
+const problem = (status: number, detail: string, headers: Answer['headers']): Answer => ({
   status,
   headers: { 'content-type': 'application/problem+json', ...headers },
   body: JSON.stringify({ title: TITLES[status], status, detail }),

@@ -72,3 +72,12 @@ export class Guard {
     return { name, budget: this.#budget ? this.#budget.tokens(clock.now()) : undefined, active, waiting }
   }
 }
+
+/** What `guard()` returns on every framework. */
+export type Guarding<Middleware> = Middleware & {
+  /** Slots in use, requests queued, and retries that the budget could pay for. */
+  snapshot(): GuardSnapshot
+}
+
+export const withSnapshot = <M extends object>(guard: Guard, middleware: M): Guarding<M> =>
+  Object.assign(middleware, { snapshot: () => guard.snapshot() })

@@ -66,11 +66,17 @@ export class Visit extends Scope {
     this.#interrupter?.review()
   }
 
+  /** Whether `respond` would need to read the response's headers. */
+  mayAmend(status: number): boolean {
+    return status >= 500 || this.#fromBrowser
+  }
+
   /** The response begins. Returns what to change in it, if anything. `header` reads the response's own headers. */
   respond(status: number, header = NO_HEADERS): Amendment | undefined {
     if (this.closed) return
-    this.#close()
-    if (status < 500 && !this.#fromBrowser) return
+    this.closed = true
+    this.#interrupter?.review()
+    if (!this.mayAmend(status)) return
     const headers: Record<string, string> = {}
     const amended = status < 500 ? status : this.#explainFailure(status, header, headers)
     if (this.#fromBrowser) exposeToBrowsers(header, headers)
@@ -113,20 +119,21 @@ export class Visit extends Scope {
     return this.isCommitted ? Infinity : this.deadline
   }
 
-  #close(): void {
-    this.closed = true
-    this.#interrupter?.review()
-  }
-
   #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
     if (header(SHOULD_RETRY)) return status
     const final = this.retriedBelow || this.unrepeatable > 0
     const below = final ? undefined : this.failureBelow
-    // Frameworks answer 500 to any error, and the layer that told us to fail fast would not retry that.
-    const amended = status === 500 && below && this.failFast ? 503 : status
+    const amended = status === 500 ? this.#statusOfError(!!below) : status
     if (below?.retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(below.retryAfterMs / 1000)}`
     if (final || !this.#affordsRetry(amended)) added[SHOULD_RETRY] = 'false'
     return amended
+  }
+
+  /** Frameworks answer 500 to any error, even one that the guard brought about. */
+  #statusOfError(leftToRetry: boolean): number {
+    if (this.#interrupter?.signal.aborted) return 504
+    // The layer that told us to fail fast would not retry a 500, and then no layer would have.
+    return leftToRetry && this.failFast ? 503 : 500
   }
 
   #affordsRetry(status: number): boolean {

@@ -1,0 +1,79 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { Clock } from '../../core/clock.ts'
+import { scopes } from '../../core/context.ts'
+import type { Guard } from '../../guard/guard.ts'
+import { Visit } from '../../guard/visit.ts'
+import { requestHeaders, setHeaders } from './guard-headers.ts'
+
+type Method = (...args: unknown[]) => unknown
+
+const VISIT = Symbol('stormless.visit')
+const ENDS_WORK = ['write', 'end', 'flushHeaders', 'destroy'] as const
+
+/** Follows a request and response of node:http, which Express and Fastify both build on. */
+class NodeVisit extends Visit {
+  readonly #req: IncomingMessage
+  readonly #res: ServerResponse
+
+  constructor(clock: Clock, req: IncomingMessage, res: ServerResponse) {
+    super(clock, requestHeaders(req))
+    this.#req = req
+    this.#res = res
+
+    // A request's events come from its socket, whose async context is not the handler's.
+    const emit = req.emit as Method
+    req.emit = (...args: unknown[]) => scopes.run(this, Reflect.apply, emit, req, args) as boolean
+
+    const writeHead = res.writeHead as Method
+    res.writeHead = (...args: unknown[]) => writeHead.apply(res, this.#amendHead(args)) as ServerResponse
+  }
+
+  protected override watchCaller(): void {
+    const req = this.#req
+    const res = this.#res
+    // No event tells when a handler answers a caller who has left, so the methods have to.
+    const methods = res as unknown as Record<string, Method>
+    for (const name of ENDS_WORK) {
+      const method = methods[name] as Method
+      methods[name] = (...args) => {
+        const result = method.apply(res, args)
+        this.finish()
+        return result
+      }
+    }
+
+    const onClose = () => {
+      this.disconnect()
+      if (res.writableEnded) return
+      // It waits for a body that will never come, or it failed halfway and its framework cut the connection.
+      if (!req.complete || res.headersSent) this.expectSilence()
+      res.once('pipe', () => this.finish())
+    }
+    if (req.socket.destroyed) onClose()
+    else res.on('close', onClose)
+  }
+
+  #amendHead(args: unknown[]): unknown[] {
+    const res = this.#res
+    const status = Number(args[0])
+    if (this.closed || !this.mayAmend(status)) {
+      this.respond(status)
+      return args
+    }
+    const reason = typeof args[1] === 'string' ? [args[1]] : []
+    setHeaders(res, args[2] ?? args[1 + reason.length])
+    const amended = this.respond(status, (name) => res.getHeader(name)?.toString())
+    setHeaders(res, amended?.headers)
+    if (!amended || amended.status === status) return [status, ...reason]
+    if (this.#req.httpVersionMajor === 1) res.statusMessage = ''
+    return [amended.status]
+  }
+}
+
+/** The request's one visit, made ready for this guard. */
+export function visitOf(guard: Guard, req: IncomingMessage & { [VISIT]?: Visit }, res: ServerResponse): Visit {
+  req[VISIT] ??= new NodeVisit(guard.settings.clock, req, res)
+  const visit = req[VISIT]
+  if (guard.queue.limit < Infinity) visit.watch()
+  return visit
+}

@@ -1,0 +1,116 @@
+// One way to describe a guarded service, so that one suite can run on every framework.
+import { once } from 'node:events'
+import { createServer, type Server } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { Readable } from 'node:stream'
+import { createAdaptorServer } from '@hono/node-server'
+import express5 from 'express'
+import express4 from 'express4'
+import fastify from 'fastify'
+import { Hono } from 'hono'
+import { onTestFinished } from 'vitest'
+import { guard as fastifyGuard } from '../../src/fastify.ts'
+import { guard as honoGuard } from '../../src/hono.ts'
+import { type GuardOptions, guard as nodeGuard } from '../../src/node.ts'
+
+export interface Reply {
+  status?: number
+  headers?: Record<string, string>
+  body?: string | Readable
+}
+
+export type Handler = (request: { path: string; json: unknown }) => Reply | undefined | Promise<Reply | undefined>
+
+/** `guards` are the application's and then the route's. Every response allows CORS, from before the guard. */
+type Build = (guards, handler: Handler) => Server | Promise<Server>
+
+const CORS = ['access-control-allow-origin', '*'] as const
+
+function send(res, { status = 200, headers, body = 'ok' }: Reply = {}) {
+  res.writeHead(status, headers)
+  if (typeof body === 'string') res.end(body)
+  else body.pipe(res)
+}
+
+const plain: Build = (guards, handler) =>
+  createServer((req, res) => {
+    const handle = async (text: string) => send(res, await handler({ path: req.url, json: text && JSON.parse(text) }))
+    const readThenHandle = () =>
+      new Promise((resolve) => {
+        let text = ''
+        req.on('data', (chunk) => (text += chunk)).on('end', () => resolve(handle(text)))
+      })
+    res.setHeader(...CORS)
+    guards.reduceRight((next, guard) => () => guard(req, res, next), readThenHandle)()
+  })
+
+const onExpress =
+  (express): Build =>
+  ([outer, ...inner], handler) => {
+    const app = express().set('env', 'test')
+    app.use((_req, res, next) => res.setHeader(...CORS) && next(), outer, express.json())
+    app.all(/./, ...inner, async (req, res, next) => {
+      const work = async () => send(res, await handler({ path: req.url, json: req.body }))
+      // Express 4 does not look at a handler's promise.
+      return express === express4 ? work().catch(next) : work()
+    })
+    return createServer(app)
+  }
+
+const onFastify: Build = async ([outer, ...inner], handler) => {
+  const app = fastify()
+  app.addHook('onRequest', async (_request, reply) => void reply.header(...CORS))
+  app.addHook('onRequest', outer)
+  app.all('*', { onRequest: inner }, async (request, reply) => {
+    const { status = 200, headers = {}, body = 'ok' } = (await handler({ path: request.url, json: request.body })) ?? {}
+    return reply.code(status).headers(headers).send(body)
+  })
+  await app.ready()
+  return app.server
+}
+
+const onHono: Build = ([outer, ...inner], handler) => {
+  const app = new Hono()
+  app.use((c, next) => {
+    c.res.headers.set(...CORS)
+    return next()
+  }, outer)
+  app.all('*', ...(inner as []), async (c) => {
+    const json = c.req.method === 'POST' ? await c.req.json() : undefined
+    const { status = 200, headers, body = 'ok' } = (await handler({ path: c.req.path, json })) ?? {}
+    return new Response(typeof body === 'string' ? body : (Readable.toWeb(body) as never), { status, headers })
+  })
+  return createAdaptorServer({ fetch: app.fetch, overrideGlobalObjects: false }) as Server
+}
+
+/** Listens on loopback until the test ends, and gives the URL. */
+export async function listen(server: Server): Promise<string> {
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  onTestFinished(() => server.close().closeAllConnections())
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`
+}
+
+const framework = (name: string, guard: (options?: GuardOptions) => unknown, build: Build) => ({
+  name,
+  /** With `route`, a second guard stands on the route. */
+  async serve(options: GuardOptions, handler: Handler, route?: GuardOptions) {
+    const guards = [options, ...(route ? [route] : [])].map((each) => guard(each))
+    const server = await build(guards, handler)
+    return { url: await listen(server), server, snapshot: guards[0].snapshot, routeSnapshot: guards[1]?.snapshot }
+  },
+})
+
+export const FRAMEWORKS = [
+  framework('node:http', nodeGuard, plain),
+  framework('Express 4', nodeGuard, onExpress(express4)),
+  framework('Express 5', nodeGuard, onExpress(express5)),
+  framework('Fastify', fastifyGuard, onFastify),
+  framework('Hono', honoGuard, onHono),
+]
+
+/** A promise with its `resolve`, for holding a handler until the test lets it go. */
+export function latch<T = void>() {
+  let open: (value: T) => void
+  const promise = new Promise<T>((resolve) => (open = resolve))
+  return Object.assign(promise, { open })
+}
