@@ -39,7 +39,7 @@ export class AttemptContext {
 export type Operation<T> = (context: AttemptContext) => T | PromiseLike<T>
 
 /** A user's function, as work for the loop. */
-class OperationWork<T> implements Work<T> {
+export class OperationWork<T> implements Work<T> {
   readonly safety: 'safe' | 'unsafe'
   readonly resolve: (value: T) => void
   readonly reject: (error: unknown) => void
@@ -48,6 +48,7 @@ class OperationWork<T> implements Work<T> {
   #writesBefore = 0
 
   constructor(operation: Operation<T>, safety: 'safe' | 'unsafe', resolve: (value: T) => void, reject: () => void) {
+    if (typeof operation !== 'function') throw new TypeError('Pass a function that starts the work, not its result')
     this.#operation = operation
     this.safety = safety
     this.resolve = resolve
@@ -64,6 +65,10 @@ class OperationWork<T> implements Work<T> {
     return storageFollowsAwait || writesBegun === this.#writesBefore
   }
 
+  start(dependency: Dependency, settings: Settings, signal: AbortSignal | undefined): void {
+    new Call(dependency, settings, this, scopes.getStore()).start(signal)
+  }
+
   send(attempt: Attempt<T>): void {
     this.#writesBefore = writesBegun
     const context = new AttemptContext(attempt as Attempt<never>, this)
@@ -72,18 +77,4 @@ class OperationWork<T> implements Work<T> {
       (error) => attempt.fail(error),
     )
   }
-}
-
-export function runOperation<T>(
-  dependency: Dependency,
-  settings: Settings,
-  operation: Operation<T>,
-  safety: 'safe' | 'unsafe',
-  signal: AbortSignal | undefined,
-): Promise<T> {
-  return new Promise((resolve, reject) => {
-    if (typeof operation !== 'function') throw new TypeError('Pass a function that starts the work, not its result')
-    const work = new OperationWork(operation, safety, resolve, reject)
-    new Call(dependency, settings, work, scopes.getStore()).start(signal)
-  })
 }

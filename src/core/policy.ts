@@ -2,7 +2,7 @@ import { remember } from './bounded-map.ts'
 import { checkOptions, isObject, type Rule } from './check.ts'
 import type { Clock } from './clock.ts'
 import { Dependency, type Snapshot } from './dependency.ts'
-import { type Operation, runOperation } from './operation.ts'
+import { type Operation, OperationWork } from './operation.ts'
 import { type PolicyOptions, resolveOptions, type Settings } from './options.ts'
 
 export interface CallOptions {
@@ -34,10 +34,11 @@ export function policy(options: PolicyOptions = {}): Policy {
   const dependency = new Dependency(settings)
   const run =
     (safety: 'safe' | 'unsafe') =>
-    <T>(operation: Operation<T>, call?: CallOptions) => {
-      if (call) checkOptions(call, CALL_RULES)
-      return runOperation(dependency, settings, operation, safety, call?.signal)
-    }
+    <T>(operation: Operation<T>, call?: CallOptions) =>
+      new Promise<T>((resolve, reject) => {
+        if (call) checkOptions(call, CALL_RULES)
+        new OperationWork(operation, safety, resolve, reject).start(dependency, settings, call?.signal)
+      })
   return { retry: run('safe'), once: run('unsafe'), snapshot: () => dependency.snapshot() }
 }
 
@@ -68,7 +69,9 @@ function sharedDependency({ name, clock }: Settings): Dependency {
  * const rows = await retry(({ signal }) => load(signal))
  */
 export function retry<T>(operation: Operation<T>, options?: RetryOptions): Promise<T> {
-  defaults ??= resolveOptions({})
-  const settings = options ? resolveOptions(options, RETRY_RULES) : defaults
-  return runOperation(sharedDependency(settings), settings, operation, 'safe', options?.signal)
+  return new Promise((resolve, reject) => {
+    defaults ??= resolveOptions({})
+    const settings = options ? resolveOptions(options, RETRY_RULES) : defaults
+    new OperationWork(operation, 'safe', resolve, reject).start(sharedDependency(settings), settings, options?.signal)
+  })
 }
