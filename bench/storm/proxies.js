@@ -1,0 +1,100 @@
+// The proxies, each a process of its own. `start` takes lists of servers, and serves list `i` under `/i/`.
+import { once } from 'node:events'
+import { rmSync, writeFileSync } from 'node:fs'
+import { connect } from 'node:net'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import pRetry from 'p-retry'
+import { startNginx } from '../../test/support/nginx.ts'
+import { findProgram, launch, onFreePort, scratchFolder, terminate } from '../../test/support/programs.ts'
+import { WORKERS } from './faults.js'
+
+const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url))
+const haproxy = findProgram('haproxy', ['/usr/sbin'])
+const hostOf = (url) => new URL(url).host
+const each = (items, write) => items.map(write).join('\n')
+
+async function startWithFile(name, text, start) {
+  const folder = scratchFolder('storm')
+  const file = join(folder, name)
+  return onFreePort(async (port) => {
+    writeFileSync(file, text(port))
+    const child = await start(file, port)
+    return { url: `http://127.0.0.1:${port}`, stop: () => terminate(child) }
+  }).finally(() => rmSync(folder, { recursive: true }))
+}
+
+const nginx = (about, serverOptions) => ({
+  about,
+  missing: !findProgram('nginx', ['/usr/sbin']),
+  start: (upstreams, deadlineMs) =>
+    startNginx(
+      (port) => `
+        ${each(upstreams, (urls, i) => `upstream u${i} { ${each(urls, (url) => `server ${hostOf(url)} ${serverOptions};`)} keepalive 64; }`)}
+        server {
+          listen 127.0.0.1:${port} backlog=4096;
+          proxy_http_version 1.1;
+          proxy_set_header Connection "";
+          proxy_next_upstream error timeout http_503;
+          ${deadlineMs ? `proxy_read_timeout ${deadlineMs}ms; proxy_next_upstream_timeout ${deadlineMs}ms;` : ''}
+          ${each(upstreams, (_, i) => `location /${i}/ { proxy_pass http://u${i}; }`)}
+        }`,
+    ),
+})
+
+// A request that has queued for two thirds of its time is refused, since it could hardly be answered in time.
+const haproxyFile = (port, upstreams, deadlineMs = 15_000) => `
+global
+  nbthread 1
+  maxconn 4096
+defaults
+  mode http
+  timeout client 60s
+  timeout connect 2s
+  timeout server ${deadlineMs}
+  timeout queue ${Math.round((deadlineMs * 2) / 3)}
+  retries 3
+  retry-on all-retryable-errors
+  option redispatch 1
+  option abortonclose
+frontend entry
+  bind 127.0.0.1:${port}
+${each(upstreams, (_, i) => `  use_backend u${i} if { path_beg /${i}/ }`)}
+${each(upstreams, (urls, i) => `backend u${i}\n${each(urls, (url, n) => `  server s${n} ${hostOf(url)} maxconn ${WORKERS / 2}`)}`)}
+`
+
+async function startHaproxy(file, port) {
+  // It prints nothing once it listens, only a little before.
+  const child = await launch('stdbuf', ['-oL', haproxy, '-db', '-V', '-f', file], /as the polling mechanism/)
+  await pRetry(() => once(connect(port, '127.0.0.1').end(), 'connect'), { minTimeout: 10 })
+  return child
+}
+
+const gateway = (about, upstreamOptions) => ({
+  about,
+  ours: true,
+  start: (upstreams, deadlineMs) =>
+    startWithFile(
+      'gateway.json',
+      (port) =>
+        JSON.stringify({
+          listen: `127.0.0.1:${port}`,
+          upstreams: Object.fromEntries(upstreams.map((servers, i) => [`u${i}`, { servers, ...upstreamOptions }])),
+          routes: upstreams.map((_, i) => ({ path: `/${i}/`, upstream: `u${i}`, deadlineMs })),
+        }),
+      (file) => launch(process.execPath, [CLI, 'gateway', file], /listening/i),
+    ),
+})
+
+export const PROXIES = {
+  nginx: nginx('proxy_next_upstream error timeout http_503, keep-alive', ''),
+  'nginx+max_fails=0': nginx('the same, and it never ejects a server', 'max_fails=0'),
+  haproxy: {
+    about: `retry-on all-retryable-errors, redispatch, maxconn ${WORKERS / 2} a server, timeout queue 2 s`,
+    missing: !haproxy,
+    start: (upstreams, deadlineMs) =>
+      startWithFile('haproxy.cfg', (port) => haproxyFile(port, upstreams, deadlineMs), startHaproxy),
+  },
+  gateway: gateway('its defaults', {}),
+  'gateway+limit': gateway(`concurrency: ${WORKERS}`, { concurrency: WORKERS }),
+}
