@@ -1,0 +1,89 @@
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { createFetch, type PolicyOptions, timeLeft } from '../src/index.ts'
+import { guard } from '../src/node.ts'
+import { faultyServer, seededRandom, VirtualClock } from '../src/testing.ts'
+import { FRAMEWORKS } from './support/frameworks.ts'
+
+const THREE = { attempts: 3, backoff: { baseMs: 1 }, deadlineMs: 50_000 }
+const UNPROTECTED = { layer: 'every', budget: false, breaker: false } as const
+
+async function startLeaf(options) {
+  const leaf = await faultyServer(options)
+  onTestFinished(leaf.close)
+  return leaf
+}
+
+/** Puts services in front of `url`, each on a different framework, and gives the first one's URL. */
+async function inFrontOf(url: string, services: number, options: PolicyOptions = {}, before = async () => {}) {
+  for (const { serve } of FRAMEWORKS.slice(FRAMEWORKS.length - services)) {
+    const [below, fetch] = [url, createFetch({ ...THREE, ...options })]
+    const service = await serve({ clock: options.clock, budget: options.budget as false }, async () => {
+      await before()
+      const response = await fetch(below)
+      return { status: response.status, body: await response.text() }
+    })
+    url = service.url
+  }
+  return url
+}
+
+describe.each([1, 2, 3, 4])('%i layers over a dead leaf', (layers) => {
+  test.each([
+    ['protections off', 3 ** layers, UNPROTECTED, UNPROTECTED],
+    ['nearest', 3, {}, {}],
+    ['here', 3, { layer: 'here' }, {}],
+  ] as const)('%s: %i calls', async (_name, calls, edge, inner) => {
+    const leaf = await startLeaf({ script: () => 503 })
+    const response = await createFetch({ ...THREE, ...edge })(await inFrontOf(leaf.url, layers - 1, inner))
+    expect([response.status, leaf.received]).toEqual([503, calls])
+  })
+})
+
+test("a layer in the middle can own the retries, and the one above it doesn't add its own", async () => {
+  const leaf = await startLeaf({ script: () => 503 })
+  const middle = await inFrontOf(await inFrontOf(leaf.url, 1), 1, { layer: 'here' })
+  await createFetch(THREE)(middle)
+  expect(leaf.requests.map(({ headers }) => [headers['request-retry'], headers['request-attempt']])).toEqual([
+    ['none', undefined],
+    ['none', undefined],
+    ['none', undefined],
+  ])
+})
+
+test.each(['nearest', 'here'] as const)('%s hides a leaf that fails 5% of the time', async (layer) => {
+  const leaf = await startLeaf({ faults: [{ kind: 'error', rate: 0.05 }], random: seededRandom(1) })
+  const url = await inFrontOf(leaf.url, 3)
+  const fetch = createFetch({ ...THREE, layer })
+  for (let call = 0; call < 300; call++) expect(await (await fetch(url)).text()).toBe('ok')
+  expect(leaf.received).toBeGreaterThan(305)
+})
+
+test.each([
+  { workMs: 100, seen: [500, 400, 300], status: 200, reads: 1 },
+  { workMs: 200, seen: [500, 300, 100], status: 'deadline', reads: 0 },
+])('each hop sees less of 500 ms, when each takes $workMs', async ({ workMs, ...expected }) => {
+  const clock = new VirtualClock()
+  const leaf = await startLeaf({})
+  // Hono prints the errors that handlers throw.
+  onTestFinished(vi.spyOn(console, 'error').mockImplementation(() => {}).mockRestore)
+  const seen = []
+  let working: Promise<void>
+  const url = await inFrontOf(leaf.url, 3, { clock }, () => {
+    seen.push(timeLeft())
+    working = clock.advance(workMs)
+    return working
+  })
+  const ended = await createFetch({ clock, deadlineMs: 500 })(url).catch((error) => ({ status: error.reason }))
+  await working
+  // A request through the leaf's socket comes after any that the last service might still have sent.
+  await fetch(`${leaf.url}/flush`)
+  expect({ seen, status: ended.status, reads: leaf.received - 1 }).toEqual(expected)
+})
+
+test('1,000 one-shot clients add at most 15% to the load of a failing service', async () => {
+  const service = await startLeaf({ script: () => 503, middleware: guard({ clock: new VirtualClock() }) })
+  const oneShot = async () => (await createFetch({ backoff: { baseMs: 1 } })(service.url)).text()
+  for (let wave = 0; wave < 20; wave++) await Promise.all(Array.from({ length: 50 }, oneShot))
+  expect(service.received).toBeGreaterThan(1000)
+  expect(service.received).toBeLessThanOrEqual(1150)
+})
