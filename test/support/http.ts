@@ -6,7 +6,7 @@ import { faultyServer } from '../../src/lab/faulty-server.ts'
 /** A loopback server that closes with the test. `sockets` holds its open connections. */
 export async function serve(handler, create = createServer) {
   const server = create(handler)
-  const state = { url: '', port: 0, sockets: new Set(), connections: 0 }
+  const state = { server, url: '', port: 0, sockets: new Set(), connections: 0 }
   server.on('connection', (socket) => {
     state.connections++
     state.sockets.add(socket.on('close', () => state.sockets.delete(socket)))
