@@ -1,0 +1,205 @@
+import type { Attempt } from '../core/attempt.ts'
+import { Call } from '../core/call.ts'
+import { Scope } from '../core/scope.ts'
+import type { Safety, Work } from '../core/work.ts'
+import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT, SHOULD_RETRY } from '../http/headers.ts'
+import { readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
+import { writeAttemptHeaders } from '../http/outgoing.ts'
+import type { Endpoint } from './endpoint.ts'
+import type { Exchange } from './exchange.ts'
+import { findHeader, withoutHeaders } from './header-list.ts'
+import { answerFailure, isRetried, routeSafety } from './policy.ts'
+import { callProblem, connectionProblem, MALFORMED } from './problem.ts'
+import type { Recipient, Source } from './recipient.ts'
+import type { Head } from './response-headers.ts'
+import { type Sender, Trip } from './trip.ts'
+
+/** undici would not send what the client sent, which is no fault of the upstream's. */
+const CLIENT_FAULT = /^UND_ERR_(INVALID_ARG|REQ_CONTENT_LENGTH_MISMATCH)$/
+
+/** Sends a request to its route's upstream, under the route's policy, and gives the answer to `recipient`. */
+export function forward(exchange: Exchange, recipient: Recipient = exchange.reply): void {
+  if (exchange.upload) exchange.upload.start(() => new Forward(exchange, recipient).start())
+  else new Forward(exchange, recipient).start()
+}
+
+/** One request, as the work of one call. */
+class Forward implements Work<Trip>, Sender, Source {
+  readonly safety: Safety
+  readonly method: string
+  readonly #exchange: Exchange
+  readonly #recipient: Recipient
+  /** What the caller asks of this hop. */
+  readonly #caller: Scope
+  readonly #call: Call<Trip>
+  #trip: Trip | undefined
+  /** A trip that the call has given up, but that the upstream is still working on. It keeps its slot. */
+  #lingering: Trip | undefined
+  #retriesUntil = Infinity
+  #settled = false
+  #cancelled = false
+
+  constructor(exchange: Exchange, recipient: Recipient) {
+    const { request, plan, headers } = exchange
+    const { route, settings, upstream } = plan
+    const hasKey = route.idempotency === 'upstream' && !!findHeader(headers, IDEMPOTENCY_KEY)
+    const failFast = request.trusted && readRetriedAbove(request.header) ? 'above' : undefined
+    this.method = request.method
+    this.safety = routeSafety(route, request.method, hasKey)
+    this.#exchange = exchange
+    this.#recipient = recipient
+    this.#caller = new Scope(undefined, settings.clock, exchange.receivedAt + readTimeoutMs(request.header), failFast)
+    this.#call = new Call(upstream.dependency, settings, this, this.#caller)
+  }
+
+  get replayable(): boolean {
+    const inWindow = this.#retriesUntil === Infinity || this.#now <= this.#retriesUntil
+    return inWindow && this.#exchange.upload?.replayable !== false
+  }
+
+  get #now(): number {
+    return this.#call.settings.clock.now()
+  }
+
+  get #uploading(): boolean {
+    return this.#exchange.upload?.complete === false
+  }
+
+  start(): void {
+    const { upload } = this.#exchange
+    if (upload && !upload.complete) upload.onComplete = () => this.#call.resumeDeadline(this.#now)
+    this.#exchange.call = this.#call
+    this.#recipient.source = this
+    this.#call.start()
+  }
+
+  send(attempt: Attempt<Trip>): void {
+    const { plan, target, host, upload, websocket } = this.#exchange
+    const endpoint = attempt.replica as Endpoint
+    if (attempt.number === 1) this.#retriesUntil = attempt.sentAt + (plan.route.retryWindowMs ?? Infinity)
+    this.#lingering?.abort()
+    this.#stopLingering()
+
+    const headers = ['host', host || endpoint.host, ...this.#exchange.headers]
+    const body = upload && (upload.bytes ?? upload.stream())
+    if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
+    writeAttemptHeaders(attempt, (name, value) => {
+      if (name !== REQUEST_TIMEOUT || !this.#uploading) return void headers.push(name, value)
+      // The route's deadline has not started yet, so only the caller's can be told.
+      const callerMs = this.#call.inheritedMs(attempt.sentAt)
+      if (callerMs < Infinity) headers.push(name, String(Math.floor(callerMs)))
+    })
+
+    const trip = new Trip(attempt, this)
+    this.#trip = trip
+    this.#exchange.replica = endpoint.name
+    attempt.onAbandon = () => this.#onAbandon(trip)
+    trip.start({ method: this.method, path: target, headers, body, upgrade: websocket ? 'websocket' : null })
+  }
+
+  onSent(): void {
+    if (this.#uploading) this.#call.pauseDeadline(this.#now)
+  }
+
+  onHead(trip: Trip, head: Head): void {
+    const { attempt } = trip
+    if (attempt.abandoned) return this.#stopLingering() ? trip.deliver(this.#recipient) : trip.discard()
+    const { route } = this.#exchange.plan
+    const failure =
+      head.status < 400
+        ? undefined
+        : answerFailure(route, head.status, (name) => findHeader(head.headers, name), this.safety)
+    if (failure) this.#interruptUpload(attempt)
+    attempt.answer(trip, failure)
+  }
+
+  onFailure({ attempt }: Trip, error: NodeJS.ErrnoException): void {
+    if (attempt.abandoned) {
+      if (this.#stopLingering()) this.#recipient.fail(connectionProblem(error, 'unknown'))
+    } else if (CLIENT_FAULT.test(error.code ?? '')) {
+      this.cancel()
+      this.#recipient.fail({ ...MALFORMED, outcome: this.#call.outcome })
+    } else {
+      if (!isRetried(this.#exchange.plan.route, error)) this.#retriesUntil = -Infinity
+      this.#interruptUpload(attempt, false)
+      attempt.fail(error)
+    }
+  }
+
+  discard(trip: Trip): void {
+    trip.discard()
+  }
+
+  resolve(trip: Trip): void {
+    this.#settle()
+    const head = trip.head as Head
+    if (head.status >= 500 && this.#forbidsRetry()) {
+      head.headers = [...withoutHeaders(head.headers, (name) => name === SHOULD_RETRY), SHOULD_RETRY, 'false']
+    }
+    trip.deliver(this.#recipient)
+  }
+
+  reject(error: unknown): void {
+    this.#settle()
+    if (this.#cancelled) return
+    let problem = callProblem(error)
+    if (this.#forbidsRetry()) problem = { ...problem, headers: [...(problem.headers ?? []), SHOULD_RETRY, 'false'] }
+    if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
+    else this.#recipient.fail(problem)
+  }
+
+  resume(): void {
+    this.#trip?.resume()
+  }
+
+  cancel(): void {
+    this.#cancelled = true
+    if (!this.#settled) this.#call.cancel(undefined)
+    else if (!this.#lingering) this.#trip?.abort()
+  }
+
+  #settle(): void {
+    this.#settled = true
+    this.#exchange.upload?.release()
+  }
+
+  /** Whether the layers above should leave the failure alone. */
+  #forbidsRetry(): boolean {
+    if (!this.#caller.retriedBelow) return false
+    // The gateway could not repeat it, but a caller with a key, or one that says it retries, knows that it can.
+    const callerRepeats = this.#caller.failFast || this.#exchange.request.header(IDEMPOTENCY_KEY)
+    return !(this.#call.reason === 'unsafe' && callerRepeats)
+  }
+
+  /** `excused`: if this is a timeout, it is the client who was slow. */
+  #interruptUpload(attempt: Attempt<Trip>, excused = true): void {
+    if (!this.#uploading) return
+    if (excused && !attempt.unsent) attempt.allowedMs = 0
+    this.#exchange.upload?.hold()
+    this.#call.resumeDeadline(this.#now)
+  }
+
+  #onAbandon(trip: Trip): void {
+    const { attempt } = trip
+    const { route, settings } = this.#exchange.plan
+    const { queue } = this.#call.dependency
+    if (!isRetried(route, 'timeout')) this.#retriesUntil = -Infinity
+    this.#interruptUpload(attempt)
+    // A caller that leaves, or allows little time, must not get more work into the upstream than `concurrency` allows.
+    const ownLimitMs = Math.min(this.#call.deadline, attempt.startedAt + settings.attemptTimeoutMs) - this.#now
+    const slotMs = queue.limit < Infinity ? Math.min(ownLimitMs, route.idleMs) : 0
+    const lingerMs = this.#recipient.overdue && !this.#cancelled ? route.idleMs : slotMs
+    if (attempt.unsent || this.#uploading || !trip.isOpen || lingerMs < 1) return trip.abort()
+    this.#lingering = trip
+    queue.active++
+    trip.expireIn(lingerMs)
+  }
+
+  /** Returns whether the recipient still waits for the trip that lingered. */
+  #stopLingering(): boolean {
+    if (!this.#lingering) return false
+    this.#lingering = undefined
+    this.#call.dependency.queue.release(this.#now)
+    return this.#settled && !this.#cancelled && !!this.#recipient.overdue
+  }
+}

@@ -1,0 +1,45 @@
+import { CONNECTION_HEADERS } from '../config/route-schema.ts'
+
+/** Names and values in turn, which keeps their order, case and repeats. */
+export type HeaderList = string[]
+
+const MAX_REMEMBERED = 1000
+const lowered = new Map<string, string>()
+
+/** The same few names come again and again, and the remembered string is quicker to look up in turn. */
+export function lowerName(name: string): string {
+  let lower = lowered.get(name)
+  if (lower === undefined) {
+    if (lowered.size >= MAX_REMEMBERED) lowered.clear()
+    lower = name.toLowerCase()
+    lowered.set(name, lower)
+  }
+  return lower
+}
+
+/** The first value of a header, by its lower-case name. */
+export function findHeader(list: readonly string[], name: string): string | undefined {
+  for (let index = 0; index < list.length; index += 2) {
+    const candidate = list[index] as string
+    if (candidate.length === name.length && lowerName(candidate) === name) return list[index + 1]
+  }
+  return undefined
+}
+
+export function withoutHeaders(list: readonly string[], drops: (name: string) => boolean): HeaderList {
+  return list.filter((_, index) => !drops(lowerName(list[index - (index % 2)] as string)))
+}
+
+/** The further headers that a `Connection` header claims for its own hop. */
+export function namedInConnection(value: string | undefined): string[] | undefined {
+  if (!value || value === 'keep-alive' || value === 'close') return undefined
+  return value.split(',').map((name) => name.trim().toLowerCase())
+}
+
+/** What belongs to one connection and is never passed on, in either direction. */
+export const HOP_HEADERS: ReadonlySet<string> = new Set([
+  ...CONNECTION_HEADERS,
+  'http2-settings',
+  'proxy-authenticate',
+  'proxy-authorization',
+])

@@ -1,0 +1,31 @@
+import { systemClock } from '../core/clock.ts'
+import { Timer } from '../core/timer.ts'
+
+/** Calls back after a stretch of silence. Noting a sign of life costs one reading of the clock. */
+export class Idle extends Timer {
+  readonly #limitMs: number
+  readonly #onIdle: () => void
+  #aliveAt = 0
+
+  constructor(limitMs: number, onIdle: () => void) {
+    super()
+    this.#limitMs = limitMs
+    this.#onIdle = onIdle
+  }
+
+  start(): this {
+    this.touch()
+    this.setTimer(systemClock, this.#aliveAt + this.#limitMs, this.#aliveAt)
+    return this
+  }
+
+  touch(): void {
+    this.#aliveAt = systemClock.now()
+  }
+
+  onDue(now: number): void {
+    const dueAt = this.#aliveAt + this.#limitMs
+    if (dueAt > now) this.setTimer(systemClock, dueAt, now)
+    else this.#onIdle()
+  }
+}

@@ -1,0 +1,52 @@
+// What a configuration means to the engine. It does no I/O, so that `check` and the simulator can use it too.
+import type { Route, RoutePolicy, Upstream } from '../config/types.ts'
+import { classifyError } from '../core/classify-error.ts'
+import { classifyStatus, statusFailure } from '../core/classify-status.ts'
+import type { Failure } from '../core/failure.ts'
+import { type PolicyOptions, resolveOptions, type Settings } from '../core/options.ts'
+import type { HeaderReader } from '../core/retry-after.ts'
+import type { Safety } from '../core/work.ts'
+import { requestSafety } from '../http/outgoing.ts'
+
+export type Surroundings = Pick<PolicyOptions, 'onEvent' | 'clock' | 'random'>
+
+const CONNECT_TIMEOUT_MS = 2000
+
+/** For the upstream's `Dependency`. Each of several `workers` gets its share of `concurrency`. */
+export function upstreamSettings(name: string, upstream: Upstream, around: Surroundings = {}, workers = 1): Settings {
+  const { budget, breaker } = upstream
+  const concurrency = upstream.concurrency && Math.ceil(upstream.concurrency / workers)
+  return resolveOptions({ ...around, name, budget, breaker, concurrency })
+}
+
+/** For each of the route's calls. */
+export function routeSettings(route: Route, around: Surroundings = {}): Settings {
+  const { upstream: name, deadlineMs, attempts, attemptTimeoutMs, backoff, layer } = route
+  // Any error counts against its server, even one that `isRetried` rules out.
+  const retryOn = () => true
+  return resolveOptions({ ...around, name, deadlineMs, attempts, attemptTimeoutMs, backoff, layer, retryOn })
+}
+
+export const connectTimeoutMs = (upstream: Upstream, replicas: number): number =>
+  upstream.connectTimeoutMs ?? (replicas > 1 ? CONNECT_TIMEOUT_MS : Infinity)
+
+/** A key counts only where the operator says that the service honours it. */
+export const routeSafety = (route: RoutePolicy, method: string, hasKey: boolean): Safety =>
+  requestSafety(method, hasKey && route.idempotency === 'upstream', route.idempotent)
+
+/** The transient failure that an upstream's answer stands for on this route, if any. */
+export function answerFailure(route: RoutePolicy, status: number, header: HeaderReader, safety: Safety) {
+  const usual = classifyStatus(status, header, safety === 'keyed')
+  if (!route.retryOn || usual?.kind === 'running') return usual
+  if (!route.retryOn.includes(status)) return undefined
+  // A 404 may be worth asking another server about, but says nothing against this one.
+  return usual ?? (statusFailure(status, header, status < 500 ? 'conflict' : 'error') satisfies Failure)
+}
+
+export const isTimeout = (error: unknown) => classifyError(error)?.kind === 'timeout'
+
+/** Whether the route tries again after this error, or after an attempt that ran out of time. */
+export function isRetried({ retryOn }: RoutePolicy, error: Error | 'timeout'): boolean {
+  if (!retryOn) return error === 'timeout' || !!classifyError(error)
+  return retryOn.includes(error === 'timeout' || isTimeout(error) ? 'timeout' : 'error')
+}

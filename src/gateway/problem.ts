@@ -1,0 +1,73 @@
+import { STATUS_CODES } from 'node:http'
+import type { Outcome, Reason } from '../core/failure.ts'
+import { RetryError } from '../core/retry-error.ts'
+import { OVERLOADED, RETRY_AFTER } from '../http/headers.ts'
+import { isTimeout } from './policy.ts'
+
+/** An error that the gateway answers by itself. Its text is fixed, so that no internal address can get into it. */
+export interface Problem {
+  readonly status: number
+  /** A proxy error type of RFC 9209. */
+  readonly error: string
+  readonly detail?: string
+  /** Why the gateway stopped trying. */
+  readonly reason?: Reason
+  /** Whether the request may have taken effect. Absent if it was refused before any attempt. */
+  readonly outcome?: Outcome
+  /** Names and values in turn. */
+  readonly headers?: readonly string[]
+}
+
+const problem = (status: number, error: string, detail: string): Problem => ({ status, error, detail })
+const badRequest = (status: number, detail: string) => problem(status, 'http_request_error', detail)
+
+export const MALFORMED = badRequest(400, 'The request is not valid HTTP.')
+export const BAD_PATH = badRequest(400, 'The path is malformed, or leads outside its route.')
+export const BAD_HOST = badRequest(400, 'The request must have one valid Host header.')
+export const SLOW_CLIENT = badRequest(408, 'The request did not arrive in time.')
+export const BODY_TOO_LARGE = badRequest(413, 'The request body is larger than this route allows.')
+export const HEADERS_TOO_LARGE = badRequest(431, 'The request headers are too large.')
+export const UNKNOWN_CODING = badRequest(501, 'The only transfer coding supported is chunked.')
+export const NO_ROUTE = problem(404, 'destination_not_found', 'No route matches this request.')
+export const INTERNAL = problem(500, 'proxy_internal_error', 'The gateway failed.')
+export const BAD_ANSWER = problem(502, 'http_protocol_error', "The upstream's answer is not valid HTTP.")
+export const NO_ANSWER = problem(504, 'http_response_timeout', 'The upstream did not answer in time.')
+const NO_CONNECTION = problem(504, 'connection_timeout', 'Connecting to the upstream took too long.')
+const LOST = problem(502, 'connection_terminated', 'The connection to the upstream broke.')
+const DOWN = problem(503, 'destination_unavailable', 'The upstream is down.')
+const FULL = problem(503, 'connection_limit_reached', 'The upstream has too many requests waiting.')
+
+const BY_CODE: [RegExp, Problem][] = [
+  [/^(ECONNREFUSED|ENOENT)$/, problem(502, 'connection_refused', 'The upstream refused the connection.')],
+  [/^(ENOTFOUND|EAI_)/, problem(502, 'dns_error', "The upstream's name does not resolve.")],
+  [/^E(HOST|NET)(UNREACH|DOWN)$/, problem(502, 'destination_ip_unroutable', 'The upstream cannot be reached.')],
+  [/^(ERR_SSL_|EPROTO$)/, problem(502, 'tls_protocol_error', 'The TLS handshake with the upstream failed.')],
+  [/CERT|SIGNATURE/, problem(502, 'tls_certificate_error', "The upstream's certificate was not accepted.")],
+  [/^(HPE_|HTTPParserError|UND_ERR_HEADERS_OVERFLOW)/, BAD_ANSWER],
+]
+
+/** For an error of the connection to an upstream. */
+export function connectionProblem(error: unknown, outcome: Outcome): Problem {
+  const { code, name } = error as NodeJS.ErrnoException
+  const known = BY_CODE.find(([pattern]) => pattern.test(code ?? name))?.[1]
+  const timeout = outcome === 'not-sent' ? NO_CONNECTION : NO_ANSWER
+  return { ...(known ?? (isTimeout(error) ? timeout : LOST)), outcome }
+}
+
+/** For a call that ended with no answer to pass on. */
+export function callProblem(error: unknown): Problem {
+  if (!(error instanceof RetryError)) return { ...INTERNAL, outcome: 'unknown' }
+  const { reason, outcome, cause, failure, retryAfterMs = 0 } = error
+  if (cause) return { ...connectionProblem(cause, outcome), reason }
+  if (failure.kind === 'timeout') return { ...NO_ANSWER, reason, outcome }
+  const retryAfter = [RETRY_AFTER, String(Math.max(1, Math.ceil(retryAfterMs / 1000)))]
+  if (reason === 'overloaded') return { ...FULL, reason, outcome, headers: [...retryAfter, OVERLOADED, 'true'] }
+  return { ...DOWN, reason, outcome, headers: retryAfter }
+}
+
+export function renderProblem({ status, error, detail, reason, outcome, headers = [] }: Problem) {
+  return {
+    headers: ['content-type', 'application/problem+json', 'proxy-status', `stormless; error=${error}`, ...headers],
+    body: Buffer.from(JSON.stringify({ title: STATUS_CODES[status], status, detail, reason, outcome })),
+  }
+}
