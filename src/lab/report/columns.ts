@@ -1,4 +1,4 @@
-import type { Figures, Run, Verdict } from './types.ts'
+import type { Figures, Run, Span, Verdict } from './types.ts'
 
 export interface Column {
   readonly key: keyof Figures
@@ -11,6 +11,7 @@ export interface Column {
 
 const whole = new Intl.NumberFormat('en', { maximumFractionDigits: 0 })
 const rate = (value: number) => `${value < 10 ? value.toFixed(1) : whole.format(value)}/s`
+const times = (factor: number) => `${factor.toFixed(2)}×`
 // Rounded down, so that 100% means all.
 const percent = (share: number) => `${(Math.floor(share * 1000 + 1e-9) / 10).toFixed(1)}%`
 
@@ -25,10 +26,15 @@ const COLUMNS: Column[] = [
     key: 'amplification',
     heading: 'load',
     meaning: 'requests sent to the dependency for each call',
-    format: (times) => `${times.toFixed(2)}×`,
+    format: times,
   },
   { key: 'peakLoad', heading: 'peak', meaning: 'the highest rate of those requests', format: rate },
-  { key: 'wasted', heading: 'wasted', meaning: 'its working time spent on callers that had left', format: percent },
+  {
+    key: 'wasted',
+    heading: 'wasted',
+    meaning: 'the share of its finished work that no one was waiting for',
+    format: percent,
+  },
   { key: 'p50Ms', heading: 'p50', meaning: 'the median time of successful calls', format: formatMs },
   { key: 'p99Ms', heading: 'p99', meaning: 'their 99th percentile', format: formatMs },
   {
@@ -52,5 +58,15 @@ export function formatFigure({ key, format, none = '–' }: Column, figures: Fig
   const value = figures[key]
   return value === undefined ? '–' : value === null ? none : format(value)
 }
+
+/** A table of the load on each service, heading first. Empty if there is only one service. */
+export function loadByService(runs: readonly Run[]): string[][] {
+  const services = Object.keys(runs[0]?.loadByService ?? {})
+  const rows = runs.map(({ name, loadByService }) => [name, ...Object.values(loadByService ?? {}).map(times)])
+  return services.length > 0 ? [['load on', ...services], ...rows] : []
+}
+
+export const describeFault = ({ label, fromMs, toMs }: Span) =>
+  `${formatMs(fromMs)}${toMs > fromMs ? ` to ${formatMs(toMs)}` : ''}: ${label}`
 
 export const VERDICTS: Record<Verdict, string> = { pass: 'pass', fail: 'FAIL', 'not-observed': 'not observed' }

@@ -1,9 +1,9 @@
 import { html } from '../../charts/html.ts'
 import { renderPage } from '../../charts/page.ts'
 import type { Chart, Draw } from '../../charts/types.ts'
-import { type Column, columnsOf, formatFigure, formatMs, VERDICTS } from './columns.ts'
+import { type Column, columnsOf, describeFault, formatFigure, loadByService, VERDICTS } from './columns.ts'
 import { chartsOf } from './run-charts.ts'
-import type { Finding, Report, Run, Span } from './types.ts'
+import type { Finding, Report, Run } from './types.ts'
 
 const STYLE = `
 header p { margin: 6px 0 0; max-width: 100ch }
@@ -50,6 +50,7 @@ ${facts.map((fact) => html`<li>${fact}</li>`)}
 <main>
 ${findings.length > 0 && html`<section class="findings">${findings.map(finding)}</section>`}
 ${runs.length > 0 && table(runs, columns)}
+${loadTable(loadByService(runs))}
 ${charts.flat().length > 0 && html`<h2>Over time</h2>`}
 <section class="cards">${runs.map((run, index) => card(run, charts[index] ?? [], columns))}</section>
 </main>
@@ -66,8 +67,6 @@ function drawAll(draw: Draw, charts: Chart[]): void {
   }
 }
 
-const describeFault = ({ label, fromMs, toMs }: Span) => `${formatMs(fromMs)} to ${formatMs(toMs)}: ${label}`
-
 const finding = ({ check, verdict, observed, fix }: Finding) => html`<article class="card finding ${verdict}">
 <h3><span class="verdict">${VERDICTS[verdict]}</span> ${check}</h3>
 <p>${observed}</p>
@@ -77,6 +76,14 @@ ${fix && html`<p><b>Fix:</b> ${fix}</p>`}
 const table = (runs: readonly Run[], columns: Column[]) => html`<div class="card figures scrolls" tabindex="0"><table>
 <thead><tr><td></td>${columns.map(({ heading, meaning }) => html`<th scope="col" title="${meaning}">${heading}</th>`)}</tr></thead>
 <tbody>${runs.map((run) => html`<tr><th scope="row">${run.name}</th>${columns.map((column) => cell(column, run))}</tr>`)}</tbody>
+</table></div>`
+
+const loadTable = ([[, ...services] = [], ...rows]: string[][]) =>
+  rows.length > 0 &&
+  html`<h2>Requests to each service, for each call</h2>
+<div class="card figures scrolls" tabindex="0"><table>
+<thead><tr><td></td>${services.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
+<tbody>${rows.map(([name, ...loads]) => html`<tr><th scope="row">${name}</th>${loads.map((load) => html`<td>${load}</td>`)}</tr>`)}</tbody>
 </table></div>`
 
 function cell(column: Column, { figures }: Run) {

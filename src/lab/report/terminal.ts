@@ -1,5 +1,5 @@
 import { printable } from '../../config/error.ts'
-import { columnsOf, formatFigure, formatMs, VERDICTS } from './columns.ts'
+import { columnsOf, describeFault, formatFigure, loadByService, VERDICTS } from './columns.ts'
 import type { Finding, Report, Run } from './types.ts'
 
 const WIDTH = 100
@@ -18,14 +18,13 @@ export function renderTable(rows: readonly (readonly string[])[]): string {
 
 export function renderTerminal({ title, description, facts = [], findings = [], runs }: Report): string {
   const faults = runs[0]?.timeline?.faults ?? []
+  const loads = loadByService(runs)
   const shared = runs.every(({ timeline }) => JSON.stringify(timeline?.faults) === JSON.stringify(faults))
   return [
     [title, description ?? '', facts.join(' · ')].filter(Boolean).map(wrap('')).join('\n'),
-    shared &&
-      faults
-        .map(({ label, fromMs, toMs }) => wrap('  ')(`${formatMs(fromMs)} to ${formatMs(toMs)}: ${label}`))
-        .join('\n'),
+    shared && faults.map(describeFault).map(wrap('  ')).join('\n'),
     runs.length > 0 && runsTable(runs),
+    loads.length > 0 && renderTable(loads),
     findings.map(renderFinding).join('\n'),
   ]
     .filter(Boolean)

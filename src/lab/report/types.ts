@@ -24,6 +24,8 @@ export interface Run {
   readonly name: string
   readonly description?: string
   readonly figures: Figures
+  /** The requests that each service got for each call, where there are several services. */
+  readonly loadByService?: Readonly<Record<string, number>>
   readonly timeline?: Timeline
 }
 
@@ -39,7 +41,7 @@ export interface Figures {
   readonly amplification?: number | null
   /** Requests a second sent to the dependency in the busiest step. */
   readonly peakLoad?: number
-  /** The share of the dependency's working time that went to requests whose caller had left. */
+  /** The share of the requests that the dependency finished for which no one was still waiting. */
   readonly wasted?: number | null
   /** Of successful calls. */
   readonly p50Ms?: number | null

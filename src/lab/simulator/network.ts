@@ -1,0 +1,45 @@
+import type { Clock } from '../../core/clock.ts'
+import { type Endpoint, failureOf, type Reply, type Request } from './exchange.ts'
+
+/** Retries multiply without bound in some scenarios, and no check beforehand can tell in which. */
+export const MAX_IN_FLIGHT = 1_000_000
+export const MAX_SENT = 200_000_000
+
+/** The run grew past a limit. */
+export class TooLargeError extends Error {}
+
+/** Carries requests and replies, each after the same delay. */
+export class Network {
+  readonly #clock: Clock
+  readonly #delayMs: number
+  #sent = 0
+  #answered = 0
+
+  constructor(clock: Clock, delayMs: number) {
+    this.#clock = clock
+    this.#delayMs = delayMs
+  }
+
+  send(request: Request, to: Endpoint): void {
+    this.#sent++
+    this.#clock.setTimer(() => {
+      this.#checkSize()
+      to.receive(request)
+    }, this.#delayMs)
+  }
+
+  reply({ attempt }: Request, reply: Reply): void {
+    this.#answered++
+    if (attempt.abandoned) return
+    this.#clock.setTimer(() => {
+      attempt.status = reply.failure ? undefined : reply.status
+      attempt.answer(reply, failureOf(reply))
+    }, this.#delayMs)
+  }
+
+  #checkSize(): void {
+    if (this.#sent > MAX_SENT) throw new TooLargeError(`it sent more than ${MAX_SENT.toLocaleString('en')} requests`)
+    if (this.#sent - this.#answered <= MAX_IN_FLIGHT) return
+    throw new TooLargeError(`it had more than ${MAX_IN_FLIGHT.toLocaleString('en')} requests unanswered`)
+  }
+}

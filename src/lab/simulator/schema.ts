@@ -1,0 +1,151 @@
+import * as v from 'valibot'
+import { boolean, mapOf, numberBy, numbersBy, oneOrMore, text, wholeNumber } from '../../config/values.ts'
+import { FINITE, FRACTION, POSITIVE } from '../../core/check.ts'
+import { DAY_MS } from '../../core/clock.ts'
+import { BACKOFF_RULES, BREAKER_RULES, BUDGET_RULES, LAYERS, POLICY_RULES } from '../../core/options.ts'
+import { latencySchema } from './latency.ts'
+
+export const STYLES = ['none', 'fixed', 'exponential', 'jitter', 'breaker', 'stormless'] as const
+export type Style = (typeof STYLES)[number]
+
+const name = v.pipe(text, v.nonEmpty('must not be empty'), v.maxLength(60, 'is longer than the limit of 60 characters'))
+
+/** An object, or a lone word that stands for the object with only `key`. */
+const orWord = <Full extends v.GenericSchema>(key: string, full: Full) =>
+  v.pipe(
+    v.unknown(),
+    v.transform((value) => (typeof value === 'string' ? { [key]: value } : value)),
+    full,
+  ) as unknown as v.GenericSchema<string | v.InferInput<Full>, v.InferOutput<Full>>
+
+const orOff = <Full extends v.GenericSchema>(full: Full) =>
+  v.union([
+    v.pipe(
+      boolean,
+      v.transform((on) => on && ({} as v.InferOutput<Full>)),
+    ),
+    full,
+  ])
+
+const atMost = <Item extends v.GenericSchema>(limit: number, item: Item) =>
+  v.pipe(oneOrMore(item), v.maxLength(limit, `has more than the limit of ${limit}`))
+
+const deadlineMs = v.optional(numberBy(POLICY_RULES.deadlineMs))
+const concurrency = v.optional(numberBy(POLICY_RULES.concurrency))
+const budget = v.optional(orOff(numbersBy(BUDGET_RULES)))
+
+const policy = v.strictObject({
+  deadlineMs,
+  attempts: v.optional(numberBy(POLICY_RULES.attempts)),
+  attemptTimeoutMs: v.optional(numberBy(POLICY_RULES.attemptTimeoutMs)),
+  backoff: v.optional(numbersBy(BACKOFF_RULES)),
+  budget,
+  breaker: v.optional(orOff(numbersBy(BREAKER_RULES))),
+  concurrency,
+  wait: v.optional(boolean),
+  layer: v.optional(v.picklist(LAYERS)),
+})
+
+const guard = orOff(
+  v.strictObject({
+    deadlineMs,
+    minMs: v.optional(numberBy(FINITE)),
+    concurrency,
+    maxHoldMs: v.optional(numberBy(POSITIVE)),
+    budget,
+  }),
+)
+
+const edge = {
+  service: name,
+  method: v.optional(v.picklist(['GET', 'POST', 'PUT', 'PATCH', 'DELETE']), 'GET'),
+  keyed: v.optional(boolean, false),
+  policy: v.nullish(policy, {}),
+}
+
+const clients = v.strictObject({
+  ...edge,
+  service: v.optional(name),
+  rate: numberBy(FINITE),
+  arrivals: v.optional(v.picklist(['poisson', 'even']), 'poisson'),
+  count: v.optional(wholeNumber(1, 100_000), 1),
+  oneShot: v.optional(boolean, false),
+  latencyMs: v.optional(latencySchema),
+  background: v.optional(boolean, false),
+})
+
+const service = v.strictObject({
+  replicas: v.optional(wholeNumber(1, 100), 1),
+  workers: v.optional(numberBy(POLICY_RULES.concurrency), Infinity),
+  capacity: v.optional(wholeNumber(1, 1_000_000), 100_000),
+  latencyMs: v.optional(latencySchema, 0),
+  guard: v.optional(guard, true),
+  calls: v.optional(atMost(20, orWord('service', v.strictObject(edge)))),
+})
+
+const atMs = v.optional(numberBy(FINITE), 0)
+const period = { atMs, forMs: v.optional(numberBy(POSITIVE)) }
+const target = { ...period, service: v.optional(name), replica: v.optional(wholeNumber(1)) }
+const strike = { ...target, share: v.optional(numberBy(FRACTION)) }
+
+const fault = v.variant('kind', [
+  v.strictObject({
+    kind: v.literal('error'),
+    ...strike,
+    status: v.optional(wholeNumber(400, 599), 503),
+    retryAfterMs: v.optional(wholeNumber(1, DAY_MS)),
+  }),
+  v.strictObject({ kind: v.literal('drop'), ...strike }),
+  v.strictObject({ kind: v.literal('hang'), ...strike }),
+  v.strictObject({
+    kind: v.literal('slow'),
+    ...strike,
+    latencyMs: v.optional(numberBy(FINITE)),
+    times: v.optional(numberBy(FINITE)),
+  }),
+  v.strictObject({ kind: v.literal('restart'), ...target }),
+  v.strictObject({ kind: v.literal('surge'), ...period, times: numberBy(FINITE) }),
+  v.strictObject({ kind: v.literal('burst'), atMs, calls: wholeNumber(1, 100_000) }),
+])
+
+const gateway = v.strictObject({
+  config: v.optional(text),
+  route: v.optional(text),
+  service: v.optional(name),
+  policy: v.nullish(policy, {}),
+})
+
+const strategy = v.strictObject({
+  name: v.optional(name),
+  like: v.optional(v.picklist(STYLES)),
+  policy: v.nullish(policy, {}),
+  guard: v.optional(guard),
+  gateway: v.optional(orWord('config', gateway)),
+})
+
+/** docs/lab.md tells what each key means. */
+export const scenarioSchema = v.strictObject({
+  name: v.optional(name),
+  description: v.optional(text),
+  seed: v.optional(wholeNumber(0, 2 ** 32 - 1), 1),
+  durationMs: wholeNumber(100, 7 * DAY_MS),
+  networkMs: v.optional(numberBy(['from 0.01 to 60000', (ms) => Number(ms) >= 0.01 && Number(ms) <= 60_000]), 0.5),
+  clients: atMost(20, clients),
+  services: v.pipe(
+    mapOf(name, v.nullish(service, {})),
+    v.minEntries(1, 'must not be empty'),
+    v.maxEntries(100, 'has more than the limit of 100'),
+  ),
+  dependency: v.optional(name),
+  faults: v.nullish(v.pipe(v.array(fault), v.maxLength(100, 'has more than the limit of 100')), []),
+  strategies: v.optional(atMost(12, orWord('like', strategy)), [...STYLES]),
+})
+
+export type ScenarioInput = v.InferInput<typeof scenarioSchema>
+export type ScenarioFile = v.InferOutput<typeof scenarioSchema>
+export type PolicySpec = v.InferOutput<typeof policy>
+export type EdgeSpec = v.InferOutput<v.StrictObjectSchema<typeof edge, undefined>>
+export type ClientsSpec = v.InferOutput<typeof clients> & EdgeSpec
+export type ServiceSpec = v.InferOutput<typeof service>
+export type FaultSpec = v.InferOutput<typeof fault>
+export type StrategySpec = v.InferOutput<typeof strategy>

@@ -1,0 +1,141 @@
+import type { Call } from '../../core/call.ts'
+import type { Clock } from '../../core/clock.ts'
+import type { Dependency } from '../../core/dependency.ts'
+import { BROKEN, NOT_SENT } from '../../core/failure.ts'
+import type { Answer } from '../../guard/answers.ts'
+import type { Entrant, Guard } from '../../guard/guard.ts'
+import { Visit } from '../../guard/visit.ts'
+import type { Fault } from '../fault.ts'
+import type { FaultyService, Job } from '../faulty-service.ts'
+import { call, type Route } from './caller.ts'
+import { type Cause, type Endpoint, type Headers, OK, type Reply, type Request, readerOf } from './exchange.ts'
+import type { Network } from './network.ts'
+
+const REFUSED: Reply = { status: 502, failure: NOT_SENT }
+const DROPPED: Reply = { status: 502, failure: BROKEN }
+
+/** What lives in a server's memory, and so starts afresh after a restart. */
+export interface Process {
+  readonly guard: Guard | undefined
+  readonly calls: readonly { readonly dependency: Dependency; readonly route: Route }[]
+}
+
+/** Counts for one service, over all its replicas. */
+export interface Tally {
+  requests: number
+  finished: number
+  /** Finished when no one was waiting any more. */
+  wasted: number
+}
+
+interface ServerOptions {
+  readonly clock: Clock
+  readonly network: Network
+  readonly workers: FaultyService
+  readonly tally: Tally
+  readonly boot: () => Process
+}
+
+/** One replica: a guard, if it has one, then a queue for its workers that the guard cannot see. */
+export class Server implements Endpoint {
+  readonly options: ServerOptions
+  process: Process
+
+  constructor(options: ServerOptions) {
+    this.options = options
+    this.process = options.boot()
+    options.workers.onAvailability = (isUp) => {
+      if (isUp) this.process = options.boot()
+    }
+  }
+
+  receive(request: Request): void {
+    const { workers, network } = this.options
+    if (workers.isUp) new Handler(this, request).start()
+    else network.reply(request, REFUSED)
+  }
+}
+
+/** One request's way through a server. Its calls go one after another, and the first failure ends it. */
+class Handler implements Entrant, Job, Cause {
+  readonly measured: boolean
+  readonly visit: Visit | undefined
+  readonly #server: ServerOptions
+  readonly #process: Process
+  readonly #request: Request
+  #callsMade = 0
+  #call: Call<Reply> | undefined
+  #done: ((status: number) => void) | undefined
+
+  constructor({ options, process }: Server, request: Request) {
+    this.measured = request.cause.measured
+    this.visit = process.guard && new Visit(options.clock, readerOf(request.headers))
+    this.#server = options
+    this.#process = process
+    this.#request = request
+  }
+
+  get isWanted(): boolean {
+    return !this.#request.attempt.abandoned && this.#request.cause.isWanted
+  }
+
+  start(): void {
+    const { visit } = this
+    if (!visit) return this.admit()
+    const { attempt } = this.#request
+    if (attempt.abandoned) visit.disconnect()
+    else attempt.onAbandon = () => visit.disconnect()
+    this.#process.guard?.enter(visit, this)
+  }
+
+  admit(): void {
+    const { latencyMs } = this.#request.cause
+    this.#server.workers.handle(this, latencyMs === undefined ? undefined : { kind: 'slow', latencyMs })
+  }
+
+  refuse({ status, headers }: Answer): void {
+    this.#respond(status, headers)
+  }
+
+  work(done: (status: number) => void): void {
+    this.#done = done
+    this.onResult(OK)
+  }
+
+  onResult(reply: Reply | undefined): void {
+    const done = this.#done
+    if (!done) return
+    const next = reply?.status === 200 ? this.#process.calls[this.#callsMade++] : undefined
+    if (next) return this.#callNext(next)
+    if (this.measured) {
+      this.#server.tally.finished++
+      if (!this.isWanted) this.#server.tally.wasted++
+    }
+    // The status of the last answer is passed up, as most services do.
+    done(reply?.status ?? 503)
+  }
+
+  answer(status: number, fault?: Fault): void {
+    this.#respond(status, fault?.headers)
+  }
+
+  drop(): void {
+    this.#done = undefined
+    this.#call?.cancel(DROPPED)
+    this.#server.network.reply(this.#request, DROPPED)
+    this.visit?.finish()
+  }
+
+  #callNext({ dependency, route }: Process['calls'][number]): void {
+    this.#call = call(dependency, route, this)
+  }
+
+  #respond(status: number, headers: Headers | undefined): void {
+    const amended = this.visit?.respond(status, headers && readerOf(headers))
+    const reply = amended
+      ? { status: amended.status, headers: { ...headers, ...amended.headers } }
+      : { status, headers }
+    this.#server.network.reply(this.#request, reply)
+    this.visit?.finish()
+  }
+}

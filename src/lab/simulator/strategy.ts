@@ -1,0 +1,60 @@
+import { BACKOFF_DEFAULTS, type Backoff } from '../../core/backoff.ts'
+import type { PolicyOptions } from '../../core/options.ts'
+import type { GuardOptions } from '../../guard/options.ts'
+import type { GatewaySpec } from './gateway-spec.ts'
+import type { PolicySpec, ServiceSpec, StrategySpec, Style } from './schema.ts'
+
+/** One way of retrying, applied to every caller in a scenario. */
+export interface Strategy extends Pick<StrategySpec, 'policy' | 'guard'> {
+  readonly name: string
+  readonly like: Style
+  readonly gateway?: GatewaySpec
+}
+
+export const STYLE_TEXT: Record<Style, readonly [name: string, description: string]> = {
+  none: ['no retries', 'Each call is sent once.'],
+  fixed: ['fixed interval', 'Every layer retries after the same wait.'],
+  exponential: ['exponential', 'Every layer retries, and doubles the wait each time.'],
+  jitter: ['full jitter', 'Every layer retries, after a random share of a doubling wait.'],
+  breaker: ['textbook breaker', 'Full jitter, and 5 failures in a row stop all calls for 10 s.'],
+  stormless: ['stormless', 'Budget, breaker, shared deadlines and one retrying layer.'],
+}
+
+const TEXTBOOK_BREAKER = { failures: 5, cooldownMs: 10_000, holdMs: 0 }
+
+/** The engine's options for one edge. The usual ways are the same engine with its protections switched off. */
+export function policyFor({ like, policy }: Strategy, edge: PolicySpec): PolicyOptions {
+  if (like === 'stormless') return { ...edge, ...policy }
+  const { deadlineMs, attempts, attemptTimeoutMs } = edge
+  const { baseMs = BACKOFF_DEFAULTS.baseMs, capMs = BACKOFF_DEFAULTS.capMs } = policy.backoff ?? edge.backoff ?? {}
+  const unjittered: Partial<Record<Style, Backoff>> = {
+    fixed: () => baseMs,
+    exponential: ({ attempt }) => Math.min(capMs, baseMs * 2 ** Math.min(attempt - 1, 64)),
+  }
+  return {
+    deadlineMs,
+    attempts: like === 'none' ? 1 : attempts,
+    attemptTimeoutMs,
+    budget: false,
+    breaker: like === 'breaker' && TEXTBOOK_BREAKER,
+    layer: 'every',
+    ...policy,
+    backoff: unjittered[like] ?? { baseMs, capMs },
+  }
+}
+
+export function guardFor({ like, guard }: Strategy, service: ServiceSpec): GuardOptions | undefined {
+  const wanted = guard ?? (like === 'stormless' && {})
+  return wanted && service.guard ? { ...service.guard, ...wanted } : undefined
+}
+
+export function describeStrategy({ like, policy, guard, gateway }: Strategy): string {
+  const show = (options: object | boolean) => JSON.stringify(options).replaceAll('"', '').replace(/[:,]/g, '$& ')
+  const changes = [
+    Object.keys(policy).length > 0 && `policy ${show(policy)}`,
+    guard !== undefined && `guard ${show(guard)}`,
+    gateway && `a gateway before ${gateway.service}${gateway.origin ? ` (${gateway.origin})` : ''}`,
+  ].filter(Boolean)
+  const [name, description] = STYLE_TEXT[like]
+  return changes.length > 0 ? `As ${name}, with ${changes.join(' and ')}.` : description
+}

@@ -1,0 +1,124 @@
+import { Dependency } from '../../core/dependency.ts'
+import { resolveOptions, type Settings } from '../../core/options.ts'
+import { Guard } from '../../guard/guard.ts'
+import { FaultyService } from '../faulty-service.ts'
+import { seededRandom } from '../random.ts'
+import { VirtualClock } from '../virtual-clock.ts'
+import type { Route } from './caller.ts'
+import type { Endpoint } from './exchange.ts'
+import { faultsOf } from './faults.ts'
+import { Gateway } from './gateway.ts'
+import { sampler } from './latency.ts'
+import { Network } from './network.ts'
+import type { Scenario } from './scenario.ts'
+import type { EdgeSpec, ServiceSpec } from './schema.ts'
+import { Server, type Tally } from './server.ts'
+import { guardFor, policyFor, type Strategy } from './strategy.ts'
+
+interface Service {
+  readonly servers: Server[]
+  readonly tally: Tally
+  readonly gateway: Gateway | undefined
+  /** Where its callers send. */
+  readonly front: Endpoint
+}
+
+/** A scenario's services, wired together under one strategy. */
+export class System {
+  readonly clock = new VirtualClock()
+  readonly services = new Map<string, Service>()
+  readonly #scenario: Scenario
+  readonly #strategy: Strategy
+  readonly #network: Network
+  readonly #onDependencyRequest: () => void
+  readonly #seeds: () => number
+  readonly #policyRandom: () => number
+
+  constructor(scenario: Scenario, strategy: Strategy, onDependencyRequest: () => void) {
+    this.#scenario = scenario
+    this.#strategy = strategy
+    this.#network = new Network(this.clock, scenario.networkMs)
+    this.#onDependencyRequest = onDependencyRequest
+    this.#seeds = seededRandom(scenario.seed)
+    this.#policyRandom = this.newRandom()
+    for (const name of Object.keys(scenario.services)) this.#service(name)
+  }
+
+  /** Each source of chance has a stream of its own, so that every strategy meets the same arrivals. */
+  newRandom(): () => number {
+    return seededRandom(this.#seeds() * 2 ** 32)
+  }
+
+  connect({ service, method, keyed, policy }: EdgeSpec): { settings: Settings; route: Route } {
+    const options = { ...policyFor(this.#strategy, policy), clock: this.clock, random: this.#policyRandom }
+    const announces = this.#strategy.like === 'stormless'
+    return {
+      settings: resolveOptions(options),
+      route: { network: this.#network, to: this.#service(service).front, method, keyed, announces },
+    }
+  }
+
+  /** The policies with which other services, or a gateway, call this one. */
+  callersOf(name: string): Dependency[] {
+    const { gateway, front } = this.#service(name)
+    if (gateway) return [gateway.dependency]
+    return [...this.services.values()]
+      .flatMap(({ servers }) => servers.flatMap(({ process }) => process.calls))
+      .filter(({ route }) => route.to === front)
+      .map(({ dependency }) => dependency)
+  }
+
+  #service(name: string): Service {
+    const known = this.services.get(name)
+    if (known) return known
+    const spec = this.#scenario.services[name] as ServiceSpec
+    const tally = { requests: 0, finished: 0, wasted: 0 }
+    const servers = Array.from({ length: spec.replicas }, (_, index) => this.#server(name, spec, index + 1, tally))
+    const onRequest = name === this.#scenario.dependency ? this.#onDependencyRequest : undefined
+    const endpoints = servers.map(
+      (server): Endpoint => ({
+        receive(request) {
+          if (request.cause.measured) {
+            tally.requests++
+            onRequest?.()
+          }
+          server.receive(request)
+        },
+      }),
+    )
+    const wanted = this.#strategy.gateway
+    const world = { clock: this.clock, random: this.#policyRandom }
+    const gateway = wanted?.service === name ? new Gateway(wanted, endpoints, this.#network, world) : undefined
+    const balancer = atRandom(endpoints, this.newRandom())
+    const service = { servers, tally, gateway, front: gateway ?? balancer }
+    this.services.set(name, service)
+    return service
+  }
+
+  #server(name: string, spec: ServiceSpec, replica: number, tally: Tally): Server {
+    const { clock } = this
+    const random = this.newRandom()
+    const { played, slowdown } = faultsOf(this.#scenario, name, replica, random)
+    const draw = sampler(spec.latencyMs, random)
+    const latencyMs = () => draw() * slowdown(clock.now())
+    const { workers, capacity } = spec
+    const guard = guardFor(this.#strategy, spec)
+    const edges = (spec.calls ?? []).map((edge) => this.connect(edge))
+    return new Server({
+      clock,
+      network: this.#network,
+      workers: new FaultyService({ clock, random, workers, capacity, latencyMs, faults: played }),
+      tally,
+      boot: () => ({
+        guard: guard && new Guard({ ...guard, clock }),
+        calls: edges.map(({ settings, route }) => ({ dependency: new Dependency(settings), route })),
+      }),
+    })
+  }
+}
+
+/** A load balancer that knows nothing of health, as a Kubernetes service's does not within a fault's first seconds. */
+function atRandom(endpoints: Endpoint[], random: () => number): Endpoint {
+  if (endpoints.length === 1) return endpoints[0] as Endpoint
+  return { receive: (request) => endpoints[Math.floor(random() * endpoints.length)]?.receive(request) }
+}
