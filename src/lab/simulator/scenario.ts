@@ -1,6 +1,7 @@
 import { basename, dirname, extname, resolve } from 'node:path'
 import { readDocument, type Source } from '../../config/document.ts'
-import { faultsError, validate } from '../../config/validate.ts'
+import { ConfigError } from '../../config/error.ts'
+import { placed, validate } from '../../config/validate.ts'
 import { type GatewaySpec, readGateway } from './gateway-spec.ts'
 import { problemsOf } from './problems.ts'
 import { type ClientsSpec, type ScenarioFile, type ScenarioInput, type StrategySpec, scenarioSchema } from './schema.ts'
@@ -60,6 +61,6 @@ function build({ data, locate }: Source, defaultName: string, directory: string)
     strategies: file.strategies.map(toStrategy),
   }
   const problems = problemsOf(scenario)
-  if (problems.length > 0) throw faultsError(problems, locate)
+  if (problems.length > 0) throw new ConfigError(placed(problems, locate))
   return scenario
 }

@@ -22,10 +22,10 @@ const orOff = <Full extends v.GenericSchema>(full: Full) =>
   v.union([
     v.pipe(
       boolean,
-      v.transform((on) => on && ({} as v.InferOutput<Full>)),
+      v.transform((on) => on && {}),
     ),
     full,
-  ])
+  ]) as v.GenericSchema<boolean | v.InferInput<Full>, false | v.InferOutput<Full>>
 
 const atMost = <Item extends v.GenericSchema>(limit: number, item: Item) =>
   v.pipe(oneOrMore(item), v.maxLength(limit, `has more than the limit of ${limit}`))
