@@ -1,4 +1,7 @@
 export { guard } from './adapters/node/guard.ts'
+export { idempotency } from './adapters/node/idempotency.ts'
 export { liftDeadline, requestSignal } from './guard/current.ts'
 export type { GuardSnapshot } from './guard/guard.ts'
 export type { GuardOptions } from './guard/options.ts'
+export type { IdempotencyOptions } from './idempotency/gate.ts'
+export type { KeyHandle, UnknownOutcome } from './idempotency/machine.ts'

@@ -8,3 +8,4 @@ export {
 } from './lab/faulty-server.ts'
 export { seededRandom } from './lab/random.ts'
 export { VirtualClock } from './lab/virtual-clock.ts'
+export { type StoreCheck, storeConformance } from './stores/conformance.ts'

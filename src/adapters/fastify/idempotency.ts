@@ -1,0 +1,47 @@
+import type { FastifyReply, FastifyRequest } from 'fastify'
+import { IDEMPOTENT_REPLAYED } from '../../http/headers.ts'
+import { Exchange } from '../../idempotency/exchange.ts'
+import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
+import type { KeyHandle } from '../../idempotency/machine.ts'
+import { factsOf, keyHeaderOf } from '../node/idempotency-request.ts'
+import { holdResponse, isOver, sendReply, toReplyHeaders } from '../node/idempotency-response.ts'
+
+declare module 'fastify' {
+  interface FastifyRequest {
+    /** Set while the request runs under an idempotency key. */
+    idempotency?: KeyHandle
+  }
+}
+
+/**
+ * A `preHandler` hook that runs a write once for each `Idempotency-Key`, and replays its response to retries.
+ *
+ * @example
+ * app.post('/charges', { preHandler: [auth, idempotency({ store, scope: (request) => request.user.id })] }, charge)
+ */
+export function idempotency(options: IdempotencyOptions<FastifyRequest>) {
+  const gate = new Gate(options)
+
+  async function keyed(request: FastifyRequest, reply: FastifyReply, done: () => void) {
+    const entered = await gate.enter(request, factsOf(request.raw, request.originalUrl, request.body))
+    const headersBefore = toReplyHeaders(reply.getHeaders())
+    if (entered instanceof Exchange) {
+      if (reply.sent || isOver(reply.raw)) return entered.run.cancel()
+      request.idempotency = entered.handle
+      holdResponse(reply.raw, entered, headersBefore)
+      done()
+    } else if (reply.sent) {
+      return
+    } else if (entered.headers[IDEMPOTENT_REPLAYED]) {
+      // These bytes have been through the onSend hooks already.
+      sendReply(reply.hijack().raw, { ...entered, headers: { ...headersBefore, ...entered.headers } })
+    } else {
+      reply.code(entered.status).headers(entered.headers).send(entered.body)
+    }
+  }
+
+  return (request: FastifyRequest, reply: FastifyReply, done: () => void): void => {
+    if (request.idempotency || !gate.appliesTo(request.method, keyHeaderOf(request.raw))) done()
+    else keyed(request, reply, done).catch((error) => reply.raw.destroy(error))
+  }
+}

@@ -1,0 +1,209 @@
+// Keys among each framework's own middleware and habits.
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { connect, createServer as createHttp2Server } from 'node:http2'
+import { text } from 'node:stream/consumers'
+import compression from 'compression'
+import express5 from 'express'
+import express4 from 'express4'
+import Fastify from 'fastify'
+import { Hono } from 'hono'
+import { compress } from 'hono/compress'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { EVENTUALLY, latch, PATIENT } from '../../test/support/stores.ts'
+import { memoryStore } from '../stores.ts'
+import { idempotency as forFastify } from './fastify/idempotency.ts'
+import { idempotency as forHono } from './hono/idempotency.ts'
+import { idempotency } from './node/idempotency.ts'
+
+const options = (more?) => ({ store: memoryStore(), scope: 'single-tenant', ...PATIENT, ...more })
+const HEADERS = { 'idempotency-key': 'k', 'content-type': 'application/json' }
+const LONG = 'compressible '.repeat(500)
+
+async function listen(server) {
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  onTestFinished(() => server.close().closeAllConnections?.())
+  return `http://127.0.0.1:${server.address().port}`
+}
+
+async function serve(app) {
+  const url = await listen(createServer(app))
+  return (body = '{"n":1}', init?) => fetch(url, { method: 'POST', headers: HEADERS, body, ...init })
+}
+
+/** `post` must reach a handler that echoes the JSON that it parsed. */
+async function expectParsedOnce(post, handler) {
+  for (const each of [await post('{"n":1}'), await post('{"n":1}')]) expect(await each.json()).toEqual({ n: 1 })
+  expect((await post('{"n":2}')).status).toBe(422)
+  expect(handler).toHaveBeenCalledTimes(1)
+}
+
+describe.each([
+  ['Express 4', express4],
+  ['Express 5', express5],
+])('%s', (_, express) => {
+  const orders = (other, more?) => ({
+    before: [other, idempotency(options(more))],
+    after: [idempotency(options(more)), other],
+  })
+
+  test.each(['before', 'after'])('a body parser mounted %s', async (order) => {
+    const echo = vi.fn((req, res) => res.json(req.body))
+    await expectParsedOnce(await serve(express().use(orders(express.json())[order], echo)), echo)
+  })
+
+  test('a body that has arrived whole before the middleware runs', async () => {
+    const arrived = (req, _res, next) => vi.waitUntil(() => req.complete, EVENTUALLY).then(() => next())
+    const echo = vi.fn((req, res) => res.json(req.body))
+    await expectParsedOnce(await serve(express().use(arrived, idempotency(options()), express.json(), echo)), echo)
+  })
+
+  test.each(['before', 'after'])('compression mounted %s', async (order) => {
+    const post = await serve(express().use(orders(compression())[order], (_req, res) => res.send(LONG)))
+    for (const each of [await post(), await post()]) {
+      expect([each.headers.get('content-encoding'), await each.text()]).toEqual(['gzip', LONG])
+    }
+  })
+
+  test.each(['before', 'after'])('compression mounted %s, and a stream past the cap', async (order) => {
+    const parts = Array.from({ length: 20 }, () => crypto.getRandomValues(Buffer.alloc(20_000)).toString('hex'))
+    const stream = (_req, res) => {
+      for (const part of parts) res.type('text').write(part)
+      res.end()
+    }
+    const typed = (_req, res, next) => next(void Object.assign(res.type('text'), { type: () => res }))
+    const post = await serve(express().use(typed, orders(compression(), { maxResponseBytes: 100 })[order], stream))
+    expect((await (await post()).text()) === parts.join('')).toBe(true)
+    expect((await post()).status).toBe(410)
+  })
+
+  test('a body that was read and not kept is an error, not a match', async () => {
+    const onError = vi.fn()
+    const swallow = (req, _res, next) => text(req).then(() => next())
+    const post = await serve(express().use(orders(swallow, { onError }).before, (_req, res) => res.end()))
+    expect((await post()).status).toBe(500)
+    expect(onError.mock.calls[0][0].message).toMatch('Mount idempotency() before')
+  })
+
+  test('a handler that throws halfway through its response is recorded as failed', async () => {
+    const handler = vi.fn((_req, res) => {
+      res.write('half')
+      throw new Error('boom')
+    })
+    const post = await serve(express().use(idempotency(options()), handler))
+    await expect(post()).rejects.toThrow()
+    await expect.poll(async () => (await post()).status, EVENTUALLY).toBe(500)
+    expect(handler).toHaveBeenCalledTimes(1)
+  })
+
+  test('mounted twice, and under a router, it goes by the whole path', async () => {
+    const keys = idempotency(options())
+    const router = express.Router().use(keys, keys, (_req, res) => res.sendStatus(201))
+    const url = await listen(createServer(express().use('/pay', router).use('/refund', router)))
+    const status = async (path) => (await fetch(url + path, { method: 'POST', headers: HEADERS })).status
+    expect([await status('/pay'), await status('/refund')]).toEqual([201, 422])
+  })
+
+  test('a client that leaves during the claim frees the key', async () => {
+    const settings = options()
+    const [claiming, left] = [latch(), latch()]
+    const { claim } = settings.store
+    settings.store.claim = (...args) => {
+      claiming.open()
+      return left.then(() => claim(...args))
+    }
+    const watch = (_req, res, next) => next(void res.on('close', left.open))
+    const post = await serve(
+      express().use(watch, idempotency(settings), express.json(), (req, res) => res.json(req.body)),
+    )
+    const leaving = new AbortController()
+    post(undefined, { signal: leaving.signal }).catch(() => {})
+    await claiming
+    leaving.abort()
+    await expect.poll(async () => (await post()).text(), EVENTUALLY).toBe('{"n":1}')
+  })
+})
+
+test('node:http: writeHead with a reason and a list of headers, and callbacks', async () => {
+  const keys = idempotency(options())
+  const finished = latch()
+  const handler = (res) =>
+    res.writeHead(201, 'Made', ['link', 'a', 'link', 'b']).write('6869', 'hex', () => res.end(finished.open))
+  const post = await serve((req, res) => keys(req, res, () => handler(res)))
+  const [first, second] = [await post(), await post()]
+  expect(first.statusText).toBe('Made')
+  for (const each of [first, second]) expect([each.headers.get('link'), await each.text()]).toEqual(['a, b', 'hi'])
+  await finished
+})
+
+test('node:http2', async () => {
+  const keys = idempotency(options())
+  const echo = vi.fn(async (req, res) => res.end(await text(req)))
+  const session = connect(await listen(createHttp2Server((req, res) => keys(req, res, () => echo(req, res)))))
+  onTestFinished(() => session.destroy())
+  await expectParsedOnce(async (body) => {
+    const stream = session.request({ ':method': 'POST', ...HEADERS }).end(body)
+    const [headers] = await once(stream, 'response')
+    return new Response(await text(stream), { status: headers[':status'] })
+  }, echo)
+})
+
+describe('Fastify', () => {
+  test.each(['onRequest', 'preHandler'])('as the %s hook', async (hook) => {
+    const echo = vi.fn(async (request) => request.body)
+    const app = await Fastify()
+      .post('/', { [hook]: forFastify(options()) }, echo)
+      .ready()
+    await expectParsedOnce(await serve(app.routing), echo)
+  })
+
+  test('under inject, onSend runs once for a response and onResponse for each request', async () => {
+    const onResponse = vi.fn(async () => {})
+    const onSend = async (_request, _reply, payload) => `<${payload}>`
+    const app = Fastify().post(
+      '/',
+      { preHandler: forFastify(options()), onSend, onResponse },
+      async (_request, reply) => {
+        reply.send('sent')
+      },
+    )
+    const inject = async () => (await app.inject({ method: 'POST', url: '/', headers: HEADERS, body: '{}' })).body
+    expect([await inject(), await inject()]).toEqual(['<sent>', '<sent>'])
+    expect(onResponse).toHaveBeenCalledTimes(2)
+  })
+})
+
+describe('Hono', () => {
+  const poster =
+    (app) =>
+    (body, headers = HEADERS) =>
+      app.request('/', { method: 'POST', headers, body })
+
+  test('a body parsed before', async () => {
+    const echo = vi.fn(async (c) => c.json(await c.req.json()))
+    await expectParsedOnce(poster(new Hono().use((c, next) => c.req.json().then(next), forHono(options()), echo)), echo)
+  })
+
+  test('the raw request read after', async () => {
+    const echo = vi.fn(async (c) => c.json(await c.req.raw.json()))
+    await expectParsedOnce(poster(new Hono().use(forHono(options()), echo)), echo)
+  })
+
+  test.each(['parseBody', 'formData'])('a form read before by %s', async (read) => {
+    const app = new Hono().use(
+      (c, next) => c.req[read]().then(next),
+      forHono(options()),
+      async (c) => c.text('ok'),
+    )
+    const status = async (n) => (await poster(app)(new URLSearchParams({ n }), { 'idempotency-key': 'k' })).status
+    expect([await status('1'), await status('1'), await status('2')]).toEqual([200, 200, 422])
+  })
+
+  test('compression mounted before', async () => {
+    const post = poster(new Hono().use(compress(), forHono(options()), async (c) => c.text(LONG)))
+    for (let sent = 0; sent < 2; sent++) {
+      const { body } = await post('{}', { ...HEADERS, 'accept-encoding': 'gzip' })
+      expect(await text(body.pipeThrough(new DecompressionStream('gzip')))).toBe(LONG)
+    }
+  })
+})

@@ -1,0 +1,45 @@
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import { Exchange } from '../../idempotency/exchange.ts'
+import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
+import type { KeyHandle } from '../../idempotency/machine.ts'
+import { factsOf, keyHeaderOf } from './idempotency-request.ts'
+import { holdResponse, isOver, sendReply, toReplyHeaders } from './idempotency-response.ts'
+
+declare module 'http' {
+  interface IncomingMessage {
+    /** Set while the request runs under an idempotency key. */
+    idempotency?: KeyHandle
+  }
+}
+
+/**
+ * Runs a write once for each `Idempotency-Key`, and replays its response to retries. For node:http and Express.
+ *
+ * @example
+ * app.post('/charges', auth, idempotency({ store: postgresStore(pool), scope: (req) => req.user.id }), charge)
+ */
+export function idempotency<Request extends IncomingMessage = IncomingMessage>(options: IdempotencyOptions<Request>) {
+  const gate = new Gate(options)
+
+  async function keyed(req: Request, res: ServerResponse, next: () => unknown) {
+    const { originalUrl = req.url as string, body } = req as { originalUrl?: string; body?: unknown }
+    const entered = await gate.enter(req, factsOf(req, originalUrl, body))
+    if (!(entered instanceof Exchange)) return res.headersSent || sendReply(res, entered)
+    if (isOver(res)) return entered.run.cancel()
+
+    req.idempotency = entered.handle
+    const fail = holdResponse(res, entered, toReplyHeaders(res.getHeaders()))
+    try {
+      return await next()
+    } catch (error) {
+      gate.settings.onError(error)
+      return fail()
+    }
+  }
+
+  // Errors are answered here. Given to `next`, they would run the handler of a plain node:http server unprotected.
+  return (req: Request, res: ServerResponse, next: () => unknown): void => {
+    if (req.idempotency || !gate.appliesTo(req.method as string, keyHeaderOf(req))) next()
+    else keyed(req, res, next).catch((error) => res.destroy(error))
+  }
+}

@@ -1,0 +1,128 @@
+import { randomUUID } from 'node:crypto'
+import { claimInTransaction, claimWithLease, type Ending, type Hold } from './hold.ts'
+import type { KeySettings } from './options.ts'
+import { decode, deriveKey, encode, idOf, type Result, type Started } from './record.ts'
+import type { SqlClient } from './store.ts'
+
+/** Given to work that runs under a key. */
+export interface KeyHandle {
+  key: string
+  /** A key for one of this work's own outgoing writes. A rerun gets the same one. */
+  deriveKey(step: string): string
+  /** Says that nothing has happened, so the result is not kept and the key can be used again. */
+  release(): void
+  /** With `transaction: true`: queries that commit together with the key's record. */
+  readonly transaction: SqlClient
+}
+
+/** Work whose process died, or stalled, before its result was recorded. */
+export interface UnknownOutcome extends Pick<Started, 'key' | 'request'> {
+  id: string
+  startedAt: Date
+  /** The keys that the work would have sent to others. */
+  deriveKey(step: string): string
+}
+
+export interface Work {
+  scope: string
+  key: string
+  fingerprint: string
+  request?: string
+  /** What became of an earlier run: its result, `'rerun'` if it had no effect, or undefined if nobody knows. */
+  reconcile?(outcome: UnknownOutcome): Promise<Result | 'rerun' | undefined>
+}
+
+export type Refusal = 'running' | 'mismatch' | 'outcome-unknown' | 'store-down'
+
+export type Admission =
+  { kind: 'run'; run: Run } | { kind: 'replay'; result: Result } | { kind: 'refused'; reason: Refusal; cause?: unknown }
+
+export function unknownOutcome(id: string, { key, request, at }: Started): UnknownOutcome {
+  return { id, key, request, startedAt: new Date(at), deriveKey: (step) => deriveKey(id, step) }
+}
+
+/** Decides whether work may run under its key. Never rejects. */
+export async function admit(settings: KeySettings, work: Work): Promise<Admission> {
+  const { key, fingerprint, request } = work
+  const id = idOf(work.scope, key)
+  const value = encode({ fingerprint, started: { key, request, at: Date.now() } })
+  const claim = settings.transaction ? claimInTransaction : claimWithLease
+  const tryClaim = (replacing?: string) =>
+    claim(settings, id, { owner: randomUUID(), value, leaseMs: settings.leaseMs, replacing })
+
+  try {
+    const first = await tryClaim()
+    if (first.hold) return { kind: 'run', run: new Run(settings, work, id, first.hold) }
+    const { record } = first
+    if (!record) return { kind: 'refused', reason: 'running' }
+
+    const entry = decode(record.value)
+    if (entry.fingerprint !== fingerprint) return { kind: 'refused', reason: 'mismatch' }
+    if (entry.result) return { kind: 'replay', result: entry.result }
+    if (record.state === 'running') return { kind: 'refused', reason: 'running' }
+
+    // The record stays its first owner's until there is a verdict, so that a stalled process can still finish.
+    const outcome = unknownOutcome(id, entry.started as Started)
+    const verdict = work.reconcile
+      ? await work.reconcile(outcome).catch(settings.onError)
+      : settings.rerun && ('rerun' as const)
+    if (!verdict) return { kind: 'refused', reason: 'outcome-unknown' }
+
+    const { hold } = await tryClaim(record.owner)
+    if (!hold) return { kind: 'refused', reason: 'running' }
+    if (verdict === 'rerun') return { kind: 'run', run: new Run(settings, work, id, hold) }
+    await hold.finish(encode({ fingerprint, result: verdict }))
+    return { kind: 'replay', result: verdict }
+  } catch (cause) {
+    settings.onError(cause)
+    return { kind: 'refused', reason: 'store-down', cause }
+  }
+}
+
+/** Work that holds its key. It must be ended by one call of `settle`, `cancel` or `abandon`. */
+export class Run {
+  readonly handle: KeyHandle
+  readonly #hold: Hold
+  readonly #fingerprint: string
+  readonly #forgetsFailures: boolean
+  #released = false
+
+  constructor(settings: KeySettings, { key, fingerprint }: Work, id: string, hold: Hold) {
+    this.#hold = hold
+    this.#fingerprint = fingerprint
+    this.#forgetsFailures = settings.rerun || settings.transaction
+    this.handle = {
+      key,
+      deriveKey: (step) => deriveKey(id, step),
+      release: () => {
+        this.#released = true
+      },
+      transaction: hold.transaction ?? NO_TRANSACTION,
+    }
+  }
+
+  /** Whether a result would be recorded, rather than the key freed. */
+  keeps(failed: boolean): boolean {
+    return !this.#released && !(failed && this.#forgetsFailures)
+  }
+
+  async settle(result: Result, failed: boolean): Promise<Ending> {
+    if (this.keeps(failed)) return this.#hold.finish(encode({ fingerprint: this.#fingerprint, result }))
+    await this.cancel()
+    return 'done'
+  }
+
+  /** Frees the key: the work never began. */
+  cancel(): Promise<void> {
+    return this.#hold.release()
+  }
+
+  /** The work may or may not have happened. */
+  abandon(): Promise<void> {
+    return this.#hold.abandon()
+  }
+}
+
+const NO_TRANSACTION: SqlClient = {
+  query: () => Promise.reject(new TypeError('This key has no transaction. Pass transaction: true.')),
+}

@@ -1,0 +1,87 @@
+import { Buffer } from 'node:buffer'
+import { IDEMPOTENT_REPLAYED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { type ReplyHeaders, type Result, toBase64 } from './record.ts'
+
+/** A whole response, with header names in lower case. */
+export interface Reply {
+  status: number
+  headers: ReplyHeaders
+  body: Uint8Array
+}
+
+/** A response as a `reconcile` hook or an operator gives it. A body that is not text or bytes is sent as JSON. */
+export interface SettledResponse {
+  status: number
+  headers?: ReplyHeaders
+  body?: unknown
+}
+
+const LATER = { [RETRY_AFTER]: '1' }
+const NEVER = { [SHOULD_RETRY]: 'false' }
+
+const PROBLEMS = {
+  'key-missing': [400, 'This request needs an Idempotency-Key header'],
+  'key-invalid': [400, 'An Idempotency-Key is 1 to 255 printable ASCII characters, bare or in double quotes'],
+  'caller-missing': [400, 'A request with an Idempotency-Key must say who is calling'],
+  'request-too-large': [413, 'The body is too large for a request with an Idempotency-Key'],
+  running: [409, 'A request with this Idempotency-Key is still running', LATER],
+  mismatch: [422, 'This Idempotency-Key was used for a different request'],
+  'not-kept': [410, 'This request was carried out, but its response was too large to keep', NEVER],
+  'outcome-unknown': [500, 'This request was interrupted, and may or may not have taken effect', NEVER],
+  failed: [500, 'This request failed before its response was complete'],
+  'rolled-back': [500, 'This request failed, and nothing that it wrote was kept'],
+  misconfigured: [500, 'The Idempotency-Key could not be checked, so the request was not carried out'],
+  'store-down': [503, 'The Idempotency-Key could not be checked, so the request was not carried out', LATER],
+  'in-doubt': [503, 'This request may not have been committed. Send it again with the same Idempotency-Key', LATER],
+  'still-running': [504, 'This request is still running. Send it again with the same Idempotency-Key', LATER],
+} satisfies Record<string, [number, string, ReplyHeaders?]>
+
+export type Problem = keyof typeof PROBLEMS
+
+export function problem(name: Problem, members?: object): Reply {
+  const [status, title, headers]: [number, string, ReplyHeaders?] = PROBLEMS[name]
+  return {
+    status,
+    headers: { 'content-type': 'application/problem+json', ...headers },
+    body: Buffer.from(JSON.stringify({ type: `urn:stormless:idempotency:${name}`, title, status, ...members })),
+  }
+}
+
+const CREDENTIALS =
+  /^(set-cookie2?|cookie|(proxy-)?(authorization|authentication-info)|x-api-key|x-(auth|access|csrf|xsrf)-token)$/
+const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrade|content-length|date)$/
+
+/** Clients retry these statuses, which is no use once every retry gets the same answer. */
+export function asFinal(reply: Reply): Reply {
+  const { status } = reply
+  const invitesRetry = status >= 500 || status === 408 || status === 409 || status === 429
+  return invitesRetry ? { ...reply, headers: { ...reply.headers, ...NEVER } } : reply
+}
+
+/** Headers that were set before the work began, such as a request id, are set afresh for a replay and so not kept. */
+export function toResult({ status, headers, body }: Reply, setBefore: ReplyHeaders = {}): Result {
+  const kept = Object.entries(headers).filter(
+    ([name, value]) =>
+      !CREDENTIALS.test(name) && !OF_ONE_MESSAGE.test(name) && `${value}` !== setBefore[name]?.toString(),
+  )
+  return { kind: 'response', status, headers: Object.fromEntries(kept), body: toBase64(body) }
+}
+
+export function replay(result: Result): Reply {
+  if (result.kind !== 'response') return problem('not-kept', { originalStatus: 'status' in result && result.status })
+  const headers = { ...result.headers, [IDEMPOTENT_REPLAYED]: 'true' }
+  return asFinal({ status: result.status, headers, body: Buffer.from(result.body, 'base64') })
+}
+
+export function settledResult({ status, headers = {}, body = '' }: SettledResponse): Result {
+  if (!Number.isInteger(status) || status < 200 || status > 599) {
+    throw new TypeError(`A settled response needs a status from 200 to 599, not ${status}`)
+  }
+  const checked = new Headers(Object.entries(headers).map(([name, value]) => [name, `${value}`] as [string, string]))
+  const isJson = typeof body !== 'string' && !(body instanceof Uint8Array)
+  if (isJson && !checked.has('content-type')) checked.set('content-type', 'application/json')
+  const bytes = body instanceof Uint8Array ? body : Buffer.from(isJson ? JSON.stringify(body) : (body as string))
+  return toResult({ status, headers: Object.fromEntries(checked), body: bytes })
+}
+
+export const mayHaveBody = (status: number): boolean => status !== 204 && status !== 205 && status !== 304

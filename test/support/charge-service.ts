@@ -1,0 +1,45 @@
+// A service in a process of its own, for tests that kill it. Each charge adds its key to a ledger: a file, or in
+// transaction mode the table `charges`. The response carries an id that is new for each execution.
+import { randomUUID } from 'node:crypto'
+import { appendFileSync, readFileSync } from 'node:fs'
+import { createServer } from 'node:http'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { idempotency } from '../../src/adapters/node/idempotency.ts'
+import { seededRandom } from '../../src/lab/random.ts'
+import { openStore } from '../../src/stores/open.ts'
+
+const { port, store: url, ledger, dropRate = 0, seed = 1, reconcile, ...options } = JSON.parse(process.argv[2])
+const random = seededRandom(seed)
+
+function lookUp({ key }) {
+  const line = readFileSync(ledger, 'utf8')
+    .split('\n')
+    .find((each) => each.startsWith(`${key} `))
+  return line ? { status: 201, body: line.split(' ')[1] } : 'rerun'
+}
+
+const keys = url
+  ? idempotency({
+      store: (await openStore(url)).store,
+      scope: 'single-tenant',
+      onError() {},
+      reconcile: reconcile ? lookUp : undefined,
+      ...options,
+    })
+  : (_req, _res, next) => next()
+
+async function charge(req, res) {
+  const [key, id] = [req.headers['idempotency-key'], randomUUID()]
+  await sleep(random() * 20)
+  if (options.transaction) await req.idempotency.transaction.query('INSERT INTO charges VALUES ($1, $2)', [key, id])
+  else appendFileSync(ledger, `${key} ${id}\n`)
+  if (req.headers['x-crash']) process.kill(process.pid, 'SIGKILL')
+  await sleep(random() * 20)
+  res.writeHead(201).end(id)
+}
+
+createServer((req, res) => {
+  // Beneath the middleware, so the response is lost after it has been recorded.
+  if (random() < dropRate) res.end = () => res.destroy()
+  keys(req, res, () => charge(req, res))
+}).listen(port, '127.0.0.1', () => console.log('listening'))

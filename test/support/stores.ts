@@ -1,0 +1,40 @@
+import { mkdtempSync, rmSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { hasPostgres, startPostgres } from './postgres.ts'
+import { hasRedis, startRedis } from './redis.ts'
+
+export interface Backend {
+  url: string
+  stop(): Promise<unknown>
+  /** SQLite has no process of its own to kill. */
+  kill?(): Promise<void>
+  restart?(): Promise<void>
+}
+
+async function startSqlite(): Promise<Backend> {
+  const folder = mkdtempSync(join(tmpdir(), 'stormless-sqlite-'))
+  return { url: `sqlite:${join(folder, 'keys.db')}`, stop: async () => rmSync(folder, { recursive: true }) }
+}
+
+/** The stores that outlive a process, each set up as the docs advise. */
+export const durableBackends: { name: string; available: boolean; start(): Promise<Backend> }[] = [
+  { name: 'SQLite', available: true, start: startSqlite },
+  { name: 'PostgreSQL', available: hasPostgres(), start: () => startPostgres() },
+  { name: 'Redis', available: hasRedis(), start: () => startRedis({ args: ['--appendfsync', 'always'] }) },
+]
+
+/** For tests that are not about a slow store, on a machine that may be slow. */
+export const PATIENT = { storeTimeoutMs: 30_000, onError() {} }
+
+/** For `vi.waitFor` and `expect.poll`. */
+export const EVENTUALLY = { timeout: 30_000, interval: 10 }
+
+/** A promise with its `resolve` on it, to hold work at a chosen point. */
+export function latch() {
+  let open: (value?: unknown) => void
+  const opened = new Promise((resolve) => {
+    open = resolve
+  })
+  return Object.assign(opened, { open })
+}
