@@ -19,6 +19,7 @@ export class Replica {
   backup: boolean
   breaker: Breaker | undefined
   pending = 0
+  lastSentAt = -Infinity
   failedAt = -Infinity
   /** When the oldest request since its last answer was sent. */
   silentSince = Infinity
@@ -50,6 +51,7 @@ export class Replicas<R extends Replica = Replica> {
     const { members } = this
     const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, attempt.call, now))
     replica.pending++
+    replica.lastSentAt = now
     replica.silentSince = Math.min(replica.silentSince, now)
     attempt.replica = replica
     if (!dependency.breaker) return
@@ -111,7 +113,11 @@ const isHung = (replica: Replica, dependency: Dependency, now: number) =>
 
 function isFit(replica: Replica, dependency: Dependency, repeatable: boolean, now: number): boolean {
   const { breaker } = replica
-  if (!breaker?.isOpen) return !isHung(replica, dependency, now)
+  if (!breaker?.isOpen) {
+    // One long poll or upload looks like a hang too, so another request finds out, each time that the silence doubles.
+    const dueAt = replica.lastSentAt + Math.max(FRESH_MS, replica.lastSentAt - replica.silentSince)
+    return !isHung(replica, dependency, now) || now >= dueAt
+  }
   if (replica.pending > 0) return now >= breaker.nextProbeAt + OVERDUE_MS
   // A failed probe is lost if it cannot be repeated, so such requests probe only when no other has for a while.
   const delay = repeatable ? 0 : Math.min(OVERDUE_MS, FRESH_MS + breaker.nextProbeAt - breaker.openedAt)

@@ -1,0 +1,25 @@
+// Runs unchanged on Bun, on Deno and in a browser. Each path of the server answers 503 first, then echoes.
+export async function smoke({ createFetch, policy, retryInfo, timeLeft, withDeadline }, origin, closedOrigin) {
+  const backoff = () => 1
+  const fetch = createFetch({ backoff, deadlineMs: 50_000 })
+  const seen = async (response) => [response.status, retryInfo(response).attempts, await response.text()]
+  const post = { method: 'POST', body: 'charge' }
+  let runs = 0
+  const writeThenFail = async () => {
+    runs++
+    await Promise.resolve()
+    await fetch(`${origin}/inside`, post)
+    throw Object.assign(new Error('down'), { status: 503 })
+  }
+  await policy({ backoff })
+    .retry(writeThenFail)
+    .catch(() => {})
+  return {
+    get: await seen(await fetch(`${origin}/get`)),
+    post: await seen(await fetch(`${origin}/post`, post)),
+    keyed: await seen(await fetch(new Request(`${origin}/keyed`, post), { idempotencyKey: true })),
+    refused: await fetch(closedOrigin).catch((error) => error.reason),
+    runs,
+    deadline: withDeadline(60_000, timeLeft) <= 60_000,
+  }
+}
