@@ -4,6 +4,7 @@ import { BOOLEAN, FINITE, FUNCTION } from '../core/check.ts'
 import { scopes } from '../core/context.ts'
 import { Dependency, type Snapshot } from '../core/dependency.ts'
 import { type PolicyOptions, resolveOptions } from '../core/options.ts'
+import { History } from '../core/report.ts'
 import { FetchWork, isOwnAttempt } from './fetch-work.ts'
 import { asRequest, type Fetch, type RetryInit, readArguments } from './outgoing.ts'
 import { takeBody } from './request-body.ts'
@@ -52,7 +53,7 @@ export function createFetch(options: FetchOptions = {}): RetryingFetch {
         const outgoing = readArguments(input, complete, defaults)
         const work = new FetchWork(outgoing, resolve, reject)
         const call = new Call(dependencyOf(outgoing.url?.origin ?? 'fetch'), settings, work, parent)
-        call.keepHistory()
+        call.history = new History()
         call.start(outgoing.signal)
       }
       const request = asRequest(input)

@@ -5,6 +5,7 @@ import { classifyStatus, statusFailure } from '../core/classify-status.ts'
 import { scopes } from '../core/context.ts'
 import type { CallReport } from '../core/events.ts'
 import type { Failure } from '../core/failure.ts'
+import { reportOf } from '../core/report.ts'
 import type { Safety, Work } from '../core/work.ts'
 import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from '../http/headers.ts'
 import { writeAttemptHeaders } from '../http/outgoing.ts'
@@ -97,7 +98,7 @@ export class FetchWork implements Work<Response> {
   resolve(response: Response, call: Call<Response>): void {
     const { input, signal } = this.#request
     this.#stream?.finish(false)
-    reports.set(response, call.report())
+    reports.set(response, reportOf(call, call.settings.clock.now()))
     watchBody(response, { controller: this.#controller as AbortController, input }, call, signal)
     this.#resolve(response)
   }

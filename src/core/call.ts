@@ -2,15 +2,15 @@ import { unwatchAbort, watchAbort } from './abort.ts'
 import { Attempt } from './attempt.ts'
 import { classifyError, overrule } from './classify-error.ts'
 import { DAY_MS } from './clock.ts'
-import { decide, floorMs, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
+import { decide, finalFailure, floorMs, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
 import type { Dependency } from './dependency.ts'
 import { type CallEvent, emit, isHeard } from './events.ts'
 import { BROKEN, type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from './failure.ts'
-import { History } from './history.ts'
 import type { Settings } from './options.ts'
 import { type AsyncContext, captureContext } from './platform.ts'
 import type { Place, Waiter } from './queue.ts'
 import type { Replica } from './replicas.ts'
+import { History, reportOf } from './report.ts'
 import { RetryError } from './retry-error.ts'
 import type { Scope } from './scope.ts'
 import { Timer } from './timer.ts'
@@ -41,21 +41,24 @@ export class Call<T = unknown> extends Timer implements Waiter {
   attempts = 0
   /** Those that count against the `attempts` option. */
   attemptsCharged = 1
+  /** Set once it has settled. */
+  result: CallEvent['result'] | undefined
   /** Why it gave up, if it did. */
   reason: Reason | undefined
   outcome: Outcome = 'not-sent'
+  retryAfterMs: number | undefined
+  /** Begun by the first failure, unless a listener or the work wants a first success recorded too. */
+  history: History | undefined
   /** Replicas that have failed it. */
   tried: Replica[] | undefined
   /** Idempotency keys of the writes made inside its attempts, and how often each has left. */
   keysSent: Map<string, number> | undefined
   #deadline: number
   #pausedAt: number | undefined
-  #result: CallEvent['result'] | undefined
   #attempt: Attempt<T> | undefined
   #place: Place | undefined
   #onWake: ((now: number) => void) | undefined
   #setback: Setback<T> | undefined
-  #history: History | undefined
   #signal: AbortSignal | undefined
   #context: AsyncContext | undefined
 
@@ -102,7 +105,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
   }
 
   cancel(reason: unknown): void {
-    if (this.#result) return
+    if (this.result) return
     const now = this.settings.clock.now()
     const attempt = this.#attempt
     if (attempt) {
@@ -199,48 +202,15 @@ export class Call<T = unknown> extends Timer implements Waiter {
       this.#place = undefined
       return this.#inContext(() => this.refuse(reason, now))
     }
-    const { settings, outcome } = this
     const setback = this.#setback
-    // A layer that was not allowed to retry, or was given no time to, leaves that to the one above.
-    const leftToCaller =
-      reason === 'deadline'
-        ? this.attempts <= 1 && this.inheritedMs(now) < this.deadline - now
-        : reason !== 'retried-below' && reason !== 'unsafe' && (settings.attempts === 1 || this.failsFast)
+    const failure = finalFailure(this, reason, setback?.failure, now)
     this.reason = reason
-    const failure: Failure = {
-      kind: setback?.failure.kind ?? (reason === 'deadline' ? 'timeout' : reason === 'overloaded' ? reason : 'error'),
-      outcome,
-      retryAfterMs: this.#retryAfterMs(now),
-      retriedBelow: !leftToCaller && settings.layer !== 'every',
-    }
+    this.retryAfterMs = failure.retryAfterMs
     this.parent?.reportGiveUp(failure)
     this.#settle('gave-up', now)
     if (setback?.answer) this.work.resolve(setback.answer.value, this)
     else if (setback?.foreign) this.work.reject(setback.error, this)
-    else this.work.reject(new RetryError({ ...this.report(now), reason }, failure, setback?.error), this)
-  }
-
-  /** Only for a call that has settled. A first success is in its history only if `keepHistory` was called. */
-  report(now = this.settings.clock.now()): CallEvent {
-    const durationMs = now - this.startedAt
-    return {
-      type: 'call',
-      name: this.dependency.settings.name,
-      result: this.#result ?? 'success',
-      reason: this.reason,
-      outcome: this.#result === 'success' ? undefined : this.outcome,
-      retryAfterMs: this.reason && this.#retryAfterMs(now),
-      attempts: this.attempts,
-      history: this.#history?.records ?? [],
-      waitedMs: Math.max(0, durationMs - (this.#history?.busyMs ?? 0)),
-      durationMs,
-      method: this.work.method,
-    }
-  }
-
-  keepHistory(): History {
-    this.#history ??= new History()
-    return this.#history
+    else this.work.reject(new RetryError(reportOf(this, now), failure, setback?.error), this)
   }
 
   #enter(now: number): void {
@@ -259,7 +229,8 @@ export class Call<T = unknown> extends Timer implements Waiter {
     this.#attempt = undefined
     this.clearTimer()
     this.outcome = worstOutcome(this.outcome, proved?.outcome ?? (attempt.unsent ? 'not-sent' : 'unknown'))
-    if (proved || this.#history || isHeard(settings.onEvent)) this.keepHistory().add(attempt, proved, error, now)
+    if (proved || isHeard(settings.onEvent)) this.history ??= new History()
+    this.history?.add(attempt, proved, error, now)
     dependency.end(attempt, proved, now)
     if (settings.wait && proved?.kind === 'throttled' && floorMs(proved) <= DAY_MS) {
       dependency.queue.resumeGently(now + floorMs(proved), floorMs(proved))
@@ -271,7 +242,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
   #retry(attempt: Attempt<T>, setback: Setback<T>, now: number): void {
     this.#setback = setback
     // A listener, or the next call in the queue, may have cancelled this one just now.
-    if (this.#result) return this.#discardSetback()
+    if (this.result) return this.#discardSetback()
     let next: Retry | Reason
     try {
       next = decide(attempt, setback.failure, now)
@@ -290,7 +261,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
   #pay(delayMs: number, secondLook: boolean, askedAt: number): void {
     const { dependency } = this
     const answered = (paid: boolean, now: number) => {
-      if (this.#result) return
+      if (this.result) return
       if (paid) return this.#sleep(Math.max(0, askedAt + delayMs - now), now)
       dependency.countRefusedRetry(now)
       if (!secondLook) return this.refuse('budget', now)
@@ -319,12 +290,6 @@ export class Call<T = unknown> extends Timer implements Waiter {
     else run()
   }
 
-  #retryAfterMs(now: number): number | undefined {
-    const { breaker } = this.dependency
-    const untilProbe = this.reason === 'breaker-open' && breaker ? Math.max(0, breaker.nextProbeAt - now) : undefined
-    return this.#setback?.failure.retryAfterMs ?? untilProbe
-  }
-
   /** An answer is kept through the wait, since it is what the caller gets if no other attempt follows. */
   #discardSetback(): void {
     if (this.#setback?.answer) this.work.discard?.(this.#setback.answer.value)
@@ -338,11 +303,11 @@ export class Call<T = unknown> extends Timer implements Waiter {
   }
 
   #settle(result: CallEvent['result'], now: number): void {
-    if (this.#result) return
-    this.#result = result
+    if (this.result) return
+    this.result = result
     this.clearTimer()
     if (this.#place) this.dependency.queue.leave(this.#place)
     if (this.#signal) unwatchAbort(this.#signal, this)
-    if (isHeard(this.settings.onEvent)) emit(this.settings.onEvent, this.report(now))
+    if (isHeard(this.settings.onEvent)) emit(this.settings.onEvent, reportOf(this, now))
   }
 }

@@ -1,4 +1,5 @@
 import type { Attempt } from './attempt.ts'
+import type { Call } from './call.ts'
 import { DAY_MS } from './clock.ts'
 import type { Failure, Reason } from './failure.ts'
 
@@ -52,4 +53,21 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   if (!(jitter >= 0)) throw new TypeError(`Option \`backoff\` must return 0 or more milliseconds, not ${jitter}`)
   if (floor + jitter + MIN_ATTEMPT_MS > leftMs) return 'deadline'
   return { delayMs: floor + jitter, cost: kind === 'running' ? 'free' : 'budget' }
+}
+
+/** How a call that gives up looks to the layers above it. */
+export function finalFailure<T>(call: Call<T>, reason: Reason, last: Failure | undefined, now: number): Failure {
+  const { settings, dependency } = call
+  // A layer that was not allowed to retry, or was given no time to, leaves that to the one above.
+  const leftToCaller =
+    reason === 'deadline'
+      ? call.attempts <= 1 && call.inheritedMs(now) < call.deadline - now
+      : reason !== 'retried-below' && reason !== 'unsafe' && (settings.attempts === 1 || call.failsFast)
+  const probeAt = reason === 'breaker-open' ? dependency.breaker?.nextProbeAt : undefined
+  return {
+    kind: last?.kind ?? (reason === 'deadline' ? 'timeout' : reason === 'overloaded' ? reason : 'error'),
+    outcome: call.outcome,
+    retryAfterMs: last?.retryAfterMs ?? (probeAt && Math.max(0, probeAt - now)),
+    retriedBelow: !leftToCaller && settings.layer !== 'every',
+  }
 }

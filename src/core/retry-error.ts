@@ -29,13 +29,13 @@ export class RetryError extends Error {
   readonly history: readonly AttemptRecord[]
   readonly #failure: Failure
 
-  constructor(report: CallReport & { reason: Reason }, failure: Failure, cause?: unknown) {
+  constructor(report: CallReport, failure: Failure, cause?: unknown) {
     // The stack would show only the engine's timers, and capturing it is most of the cost of failing fast.
     const limit = Error.stackTraceLimit
     Reflect.set(Error, 'stackTraceLimit', 0)
     super(explain(report, failure, cause), cause === undefined ? undefined : { cause })
     Reflect.set(Error, 'stackTraceLimit', limit)
-    this.reason = report.reason
+    this.reason = report.reason as Reason
     this.outcome = failure.outcome
     this.retryAfterMs = report.retryAfterMs
     this.attempts = report.attempts
@@ -58,8 +58,8 @@ export class RetryError extends Error {
   }
 }
 
-function explain({ name, attempts, reason }: CallReport & { reason: Reason }, failure: Failure, cause: unknown) {
+function explain({ name, attempts, reason }: CallReport, failure: Failure, cause: unknown) {
   const last = cause instanceof Error && !(cause instanceof RetryError) ? ` Last error: ${cause.message}` : ''
   const tried = `${attempts} attempt${attempts === 1 ? '' : 's'}`
-  return `${name} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason]}.${last}`
+  return `${name} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason as Reason]}.${last}`
 }

@@ -1,5 +1,6 @@
 import type { Attempt } from './attempt.ts'
-import type { AttemptRecord } from './events.ts'
+import type { Call } from './call.ts'
+import type { AttemptRecord, CallEvent } from './events.ts'
 import type { Failure } from './failure.ts'
 
 const MAX_RECORDS = 50
@@ -26,5 +27,24 @@ export class History {
     }
     this.busyMs += durationMs
     this.#lastEndMs = startMs + durationMs
+  }
+}
+
+/** How a call that has settled went. */
+export function reportOf<T>(call: Call<T>, now: number): CallEvent {
+  const { result = 'success', history } = call
+  const durationMs = now - call.startedAt
+  return {
+    type: 'call',
+    name: call.dependency.settings.name,
+    result,
+    reason: call.reason,
+    outcome: result === 'success' ? undefined : call.outcome,
+    retryAfterMs: call.retryAfterMs,
+    attempts: call.attempts,
+    history: history?.records ?? [],
+    waitedMs: Math.max(0, durationMs - (history?.busyMs ?? 0)),
+    durationMs,
+    method: call.work.method,
   }
 }
