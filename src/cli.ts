@@ -1,0 +1,14 @@
+#!/usr/bin/env node
+import { createRequire } from 'node:module'
+import { Command } from 'commander'
+import { checkCommand } from './cli/check.ts'
+import { gatewayCommand } from './cli/gateway.ts'
+
+const { description, version } = createRequire(import.meta.url)('../package.json')
+const program = new Command('stormless').description(description).version(version)
+
+for (const command of [gatewayCommand, checkCommand]) {
+  program.addCommand(command.showHelpAfterError(`See: stormless ${command.name()} --help`))
+}
+
+await program.parseAsync()

@@ -1,0 +1,23 @@
+import { Command } from 'commander'
+import { ConfigError } from '../config/error.ts'
+
+const EXAMPLES = `
+Examples:
+  stormless gateway gateway.yaml
+  stormless gateway /etc/nginx/nginx.conf --listen 8080
+
+SIGHUP reloads the file. SIGTERM or Ctrl-C finishes the requests in flight and exits; a second one exits at once.
+Exit status: 0 after a drain, 2 if the file is wrong, 1 if it cannot start for another reason.`
+
+export const gatewayCommand = new Command('gateway')
+  .description('run a reverse proxy that retries and fails over safely')
+  .argument('<file>', 'a .yaml or .json file, or an nginx file')
+  .option('--listen <address>', "replace the address of the file's only listener")
+  .addHelpText('after', EXAMPLES)
+  .action(async (file: string, { listen }: { listen?: string }, command: Command) => {
+    const { runGateway } = await import('../gateway/run.ts')
+    await runGateway(file, { listen }).catch((error: Error) => {
+      if (error instanceof ConfigError) command.error(error.message, { exitCode: 2 })
+      command.error(`The gateway cannot start: ${error.message}`)
+    })
+  })
