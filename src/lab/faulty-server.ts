@@ -1,6 +1,7 @@
 import { EventEmitter, once } from 'node:events'
 import { createServer, type IncomingHttpHeaders, type IncomingMessage, type ServerResponse } from 'node:http'
 import type { AddressInfo } from 'node:net'
+import { formatAddress } from '../config/address.ts'
 import { CLOCK, COUNT, checkOptions, FINITE, FUNCTION, type Rule, TEXT } from '../core/check.ts'
 import { systemClock } from '../core/clock.ts'
 import { checkFault, type Fault } from './fault.ts'
@@ -25,6 +26,10 @@ export type Step = number | 'hang' | 'drop' | Fault
 export interface FaultyServerOptions extends FaultyServiceOptions {
   /** The body of each 200. Default `ok`. */
   body?: string
+  /** The `Content-Type` of `body`. Default `text/plain`. */
+  type?: string
+  /** Default 127.0.0.1. */
+  host?: string
   /** Default: any free port. */
   port?: number
   /** Steps for the first requests, one each. Or a function that chooses one, or none, for every request. */
@@ -49,12 +54,13 @@ export interface FaultyServer extends AsyncDisposable {
   play(...faults: Fault[]): Promise<void>
   /** Adds steps for the next requests. */
   script(...steps: Step[]): void
+  /** Hears of each request that reaches the queue. Returns a function that stops it. */
+  onRequest(listener: (request: ReceivedRequest) => void): () => void
   /** Resolves once `count` requests in all have reached the queue. */
   waitFor(count: number): Promise<void>
   close(): Promise<void>
 }
 
-const HOST = '127.0.0.1'
 const RECORDED_BYTES = 65_536
 const RULES = {
   workers: COUNT,
@@ -64,6 +70,8 @@ const RULES = {
   clock: CLOCK,
   random: FUNCTION,
   body: TEXT,
+  type: TEXT,
+  host: TEXT,
   port: FINITE,
   script: ['an array or a function', (value) => Array.isArray(value) || FUNCTION[1](value)],
   record: FINITE,
@@ -71,7 +79,7 @@ const RULES = {
 } satisfies Record<keyof FaultyServerOptions, Rule>
 
 /**
- * Starts an HTTP server on loopback that fails as it is told to.
+ * Starts a local HTTP server that fails as it is told to.
  *
  * @example
  * const server = await faultyServer({ script: [503, 'drop'] })
@@ -81,7 +89,8 @@ const RULES = {
  */
 export async function faultyServer(options: FaultyServerOptions = {}): Promise<FaultyServer> {
   checkOptions(options, RULES)
-  const { body = 'ok', script = [], record = 1000, middleware, clock = systemClock, faults = [] } = options
+  const { body = 'ok', type = 'text/plain', host = '127.0.0.1' } = options
+  const { script = [], record = 1000, middleware, clock = systemClock, faults = [] } = options
   faults.forEach(checkFault)
   const service = new FaultyService({ ...options, faults: [] })
   const steps = typeof script === 'function' ? [] : script.map(toFault)
@@ -90,16 +99,20 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
   let received = 0
   let arrived = 0
 
+  function choose(request: ReceivedRequest): Fault | undefined {
+    const step = typeof script === 'function' ? script(request) : undefined
+    return step === undefined ? undefined : toFault(step)
+  }
+
   function serve(request: ReceivedRequest, response: ServerResponse): void {
     if (requests.length < record) requests.push(request)
-    const chosen = steps.shift() ?? (typeof script === 'function' ? script(request) : undefined)
     const answer = (status: number, fault?: Fault) => {
-      response.writeHead(status, { 'content-type': 'text/plain', ...fault?.headers })
+      response.writeHead(status, { 'content-type': status === 200 ? type : 'text/plain', ...fault?.headers })
       response.end(status === 200 ? body : `error ${status}`)
     }
-    service.handle({ answer, drop: () => response.destroy() }, chosen === undefined ? undefined : toFault(chosen))
+    service.handle({ answer, drop: () => response.destroy() }, steps.shift() ?? choose(request))
     arrived++
-    arrivals.emit('request')
+    arrivals.emit('request', request)
   }
 
   // Idle connections stay open, since one that closed as a request set out would be a fault that nobody asked for.
@@ -109,8 +122,7 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
     if (middleware) middleware(request, response, next)
     else next()
   })
-  const listen = async (port: number) =>
-    void (await once(server.listen({ host: HOST, port, backlog: 4096 }), 'listening'))
+  const listen = async (port: number) => void (await once(server.listen({ host, port, backlog: 4096 }), 'listening'))
   const unlisten = async () => {
     server.close().closeAllConnections()
     await once(server, 'close')
@@ -134,7 +146,7 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
   await play(...faults)
 
   return {
-    url: `http://${HOST}:${port}`,
+    url: `http://${formatAddress({ host, port })}`,
     port,
     requests,
     get received() {
@@ -145,6 +157,10 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
     },
     play,
     script: (...more) => void steps.push(...more.map(toFault)),
+    onRequest(listener) {
+      arrivals.on('request', listener)
+      return () => void arrivals.off('request', listener)
+    },
     async waitFor(count) {
       while (arrived < count) await once(arrivals, 'request')
     },
@@ -157,7 +173,7 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
 const ORDINARY_WORK: Fault = { kind: 'slow' }
 
 function toFault(step: Step): Fault {
-  if (step === 200 || step === ORDINARY_WORK) return ORDINARY_WORK
+  if (step === 200) return ORDINARY_WORK
   const fault: Fault =
     typeof step === 'object' ? step : typeof step === 'string' ? { kind: step } : { kind: 'error', status: step }
   checkFault(fault)
