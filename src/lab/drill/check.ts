@@ -1,0 +1,65 @@
+import type { Step } from '../faulty-server.ts'
+import type { Finding, Run } from '../report/types.ts'
+import type { CallKind, Probe, Seen, Stack, Trace } from './stack.ts'
+
+export type Result = Pick<Finding, 'verdict' | 'observed'>
+
+export interface Check {
+  /** What a sound stack does. */
+  readonly title: string
+  readonly fix: string
+  /** Adds to `runs` whatever load it sends. */
+  run(stack: Stack, runs: Run[]): Promise<Result>
+}
+
+export const pass = (observed: string): Result => ({ verdict: 'pass', observed })
+export const fail = (observed: string): Result => ({ verdict: 'fail', observed })
+export const notObserved = (observed: string): Result => ({ verdict: 'not-observed', observed })
+
+export const UNHEALTHY = notObserved('The stack did not come back to health after an earlier check.')
+export const UNREACHED = notObserved('The call did not reach the stand-in.')
+export const UNFINISHED = notObserved('The call was still going on after --timeout-ms.')
+
+/** One failure fails the check, and one part that could not be seen keeps it from passing. */
+export function combine(results: readonly Result[]): Result {
+  const worst = (['fail', 'not-observed', 'pass'] as const).find((verdict) =>
+    results.some((r) => r.verdict === verdict),
+  )
+  const sentences = results.filter(({ verdict }) => verdict === worst).map(({ observed }) => observed)
+  return { verdict: worst ?? 'not-observed', observed: [...new Set(sentences)].join(' ') }
+}
+
+export interface Experiment extends Trace {
+  readonly struck: Seen
+  /** The requests on the struck one's route. */
+  readonly sent: readonly Seen[]
+  /** How many of those a healthy call makes. */
+  readonly usual: number
+  /** Those beyond the usual number. */
+  readonly repeats: readonly Seen[]
+}
+
+export const onRoute = ({ requests }: Trace, route: string) => requests.filter((request) => request.route === route)
+
+/** A path with an id in it is new with each call, so one that the baseline lacks counts as made once. */
+export const usualCount = (baseline: Trace, route: string) => Math.max(1, onRoute(baseline, route).length)
+
+/** Makes one call to a healthy stack and sets it beside the baseline. Gives a `Result` if nothing could be struck. */
+export async function experiment(stack: Stack, probe: Probe): Promise<Experiment | Result> {
+  if (!(await stack.heal())) return UNHEALTHY
+  const baseline = await stack.baseline(probe.kind)
+  const trace = await stack.trace(probe)
+  const { struck } = trace
+  if (!struck) return UNREACHED
+  const sent = onRoute(trace, struck.route)
+  const usual = usualCount(baseline, struck.route)
+  return { ...trace, struck, sent, usual, repeats: sent.slice(usual) }
+}
+
+/** Fails only the first request that matches, so that a retry succeeds and the experiment ends soon. */
+export const strikeFirst =
+  (step: Step, matches: (request: Seen) => boolean = () => true): Probe['strike'] =>
+  (request, struck) =>
+    !struck && matches(request) ? step : undefined
+
+export const callKinds = ({ settings }: Stack): CallKind[] => (settings.post ? ['POST', 'keyed POST'] : ['GET'])

@@ -1,0 +1,105 @@
+// Checks of when the stack sends, and of what it says about time.
+import { REQUEST_TIMEOUT, RETRY_AFTER } from '../../http/headers.ts'
+import { readTimeoutMs } from '../../http/incoming.ts'
+import { formatMs } from '../report/columns.ts'
+import {
+  type Check,
+  combine,
+  experiment,
+  fail,
+  notObserved,
+  pass,
+  type Result,
+  strikeFirst,
+  UNFINISHED,
+  UNHEALTHY,
+  UNREACHED,
+} from './check.ts'
+import type { Seen } from './stack.ts'
+
+const JITTER_SAMPLES = 12
+/** Timers on another clock may fire this much early. */
+const EARLY_MS = 50
+
+const ascending = (values: readonly number[]) => values.toSorted((a, b) => a - b)
+
+/** The range of the quicker half. A busy machine only ever adds delay, so that half is the less disturbed. */
+function spread(values: readonly number[]): number {
+  const sorted = ascending(values)
+  return (sorted[(sorted.length - 1) >> 1] as number) - (sorted[0] as number)
+}
+
+/** `transitsMs`, the times that first attempts took to arrive, show how much variation is mere noise. */
+export function judgeJitter(waitsMs: readonly number[], transitsMs: readonly number[]): Result {
+  const sorted = ascending(waitsMs)
+  const [least = 0] = sorted
+  const range = `${formatMs(least)} to ${formatMs(sorted.at(-1) ?? 0)}`
+  const observed = `${waitsMs.length} first retries came ${range} after the failure`
+  if (spread(waitsMs) < Math.max(10, 0.03 * least)) {
+    return fail(`${observed}, half of them within ${formatMs(spread(waitsMs))} of each other.`)
+  }
+  if (spread(waitsMs) > 3 * spread(transitsMs)) return pass(`${observed}.`)
+  return notObserved(`${observed}, but the stack's own timing varied about as much.`)
+}
+
+export const jitter: Check = {
+  title: 'Retries are spread by jitter',
+  fix: 'Wait a random time between zero and the backoff, so that clients that failed together do not return together.',
+  async run(stack) {
+    const waitsMs: number[] = []
+    const transitsMs: number[] = []
+    while (waitsMs.length < JITTER_SAMPLES) {
+      const seen = await experiment(stack, { strike: strikeFirst(503) })
+      if ('verdict' in seen) return seen
+      const [retry] = seen.repeats
+      if (!retry) {
+        const tooFew = `Only ${waitsMs.length} calls were retried, and it takes ${JITTER_SAMPLES} to tell.`
+        return notObserved(waitsMs.length > 0 ? tooFew : 'The stack did not retry after 503.')
+      }
+      waitsMs.push(retry.at - seen.struck.at)
+      transitsMs.push(seen.struck.at - seen.startedAt)
+    }
+    return judgeJitter(waitsMs, transitsMs)
+  },
+}
+
+export const retryAfter: Check = {
+  title: 'Retry-After is obeyed',
+  fix: 'Wait at least as long as Retry-After says, or give up and pass the header on to the layers above.',
+  async run(stack) {
+    const { retryAfterS } = stack.settings
+    const results: Result[] = []
+    for (const status of [429, 503]) {
+      const headers = { [RETRY_AFTER]: String(retryAfterS) }
+      const seen = await experiment(stack, { strike: strikeFirst({ kind: 'error', status, headers }) })
+      const asked = `${status} with Retry-After: ${retryAfterS}`
+      if ('verdict' in seen) results.push(seen)
+      else if (!seen.repeats[0]) results.push(seen.isComplete ? pass(`${asked} was not retried.`) : UNFINISHED)
+      else {
+        const waitedMs = seen.repeats[0].at - seen.struck.at
+        const obeyed = waitedMs > retryAfterS * 1000 - EARLY_MS
+        results.push((obeyed ? pass : fail)(`${asked} was retried after ${formatMs(waitedMs)}.`))
+      }
+    }
+    return combine(results)
+  },
+}
+
+const longestTimeoutMs = (requests: readonly Seen[]) =>
+  Math.max(...requests.map(({ headers }) => readTimeoutMs((name) => headers[name]?.toString())))
+
+export const deadlines: Check = {
+  title: 'The deadline reaches the dependency',
+  fix: 'At each hop, read Request-Timeout-Ms and send on the time that is left, as guard() and createFetch do.',
+  async run(stack) {
+    if (!(await stack.heal())) return UNHEALTHY
+    // Shorter than any that the stack sends by itself, so that a fixed timeout cannot pass for the caller's.
+    const ownMs = longestTimeoutMs((await stack.baseline()).requests)
+    const givenMs = Math.max(1, Math.floor(Math.min(ownMs, stack.settings.timeoutMs) * 0.75))
+    const { requests } = await stack.trace({ headers: { [REQUEST_TIMEOUT]: String(givenMs) } })
+    if (requests.length === 0) return UNREACHED
+    const toldMs = longestTimeoutMs(requests)
+    const told = toldMs < Infinity ? `${Math.round(toldMs)} ms` : 'of no deadline'
+    return (toldMs <= givenMs ? pass : fail)(`The entry was given ${givenMs} ms, and the dependency was told ${told}.`)
+  },
+}

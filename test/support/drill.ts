@@ -1,0 +1,30 @@
+// Small real stacks for the drill to judge.
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { onTestFinished } from 'vitest'
+import { onFreePort } from './programs.ts'
+
+/** Starts a service that answers 200 if `call` resolves and `failure` if it rejects. Gives its URL. */
+export async function startService(call, { failure = 503, middleware = (_req, _res, next) => next() } = {}) {
+  const server = createServer({ keepAliveTimeout: 0 }, (request, response) =>
+    middleware(request, response, () =>
+      Promise.resolve(call(request)).then(
+        () => response.end('ok'),
+        () => response.writeHead(failure).end(),
+      ),
+    ),
+  )
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  onTestFinished(() => server.close().closeAllConnections())
+  return `http://127.0.0.1:${server.address().port}/`
+}
+
+/** Reads the whole response, and rejects unless it is a success. */
+export async function expectOk(pending: Promise<Response>): Promise<void> {
+  const response = await pending
+  await response.arrayBuffer()
+  if (!response.ok) throw new Error(`status ${response.status}`)
+}
+
+/** `build` is given the dependency's URL and gives the entry's. `run` is given that and the dependency's port. */
+export const withStack = (build, run) => onFreePort(async (port) => run(await build(`http://127.0.0.1:${port}/`), port))
