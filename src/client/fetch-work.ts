@@ -14,7 +14,8 @@ import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
 import { discardResponse, watchBody } from './response-body.ts'
 
-const reports = new WeakMap<Response, CallReport>()
+// A property, since a WeakMap with every recent response in it slows garbage collection.
+const REPORT = Symbol('stormless report')
 
 /**
  * How a response from `createFetch` was reached: its attempts and waits, and why retrying stopped.
@@ -22,7 +23,7 @@ const reports = new WeakMap<Response, CallReport>()
  * @example
  * if (retryInfo(response)?.reason === 'budget') warn('orders is failing for everyone')
  */
-export const retryInfo = (response: Response): CallReport | undefined => reports.get(response)
+export const retryInfo = (response: Response): CallReport | undefined => Reflect.get(response, REPORT)
 
 const OWN_ATTEMPT = Symbol('stormless attempt')
 
@@ -98,7 +99,7 @@ export class FetchWork implements Work<Response> {
   resolve(response: Response, call: Call<Response>): void {
     const { input, signal } = this.#request
     this.#stream?.finish(false)
-    reports.set(response, reportOf(call, call.settings.clock.now()))
+    Reflect.set(response, REPORT, reportOf(call, call.settings.clock.now()))
     watchBody(response, { controller: this.#controller as AbortController, input }, call, signal)
     this.#resolve(response)
   }

@@ -3,6 +3,7 @@ import type { Safety } from '../core/work.ts'
 import { IDEMPOTENCY_KEY } from '../http/headers.ts'
 import { requestSafety } from '../http/outgoing.ts'
 import { pageUrl, redirectsAreVisible } from './platform.ts'
+import { parseUrl } from './redirect.ts'
 import type { ReplayStream } from './replay-stream.ts'
 import { type Body, freezeBody } from './request-body.ts'
 
@@ -56,7 +57,7 @@ export function readArguments(input: RequestInfo | URL, options: RetryInit, defa
   }
   const page = pageUrl()
   const href = request?.url ?? String(input)
-  const url = URL.canParse(href, page) ? new URL(href, page) : undefined
+  const url = parseUrl(href, page)
   // A `Request` given as the options has its fields on its prototype, where a copy misses them.
   const method = options.method ?? request?.method ?? 'GET'
   const givenHeaders = options.headers ?? request?.headers

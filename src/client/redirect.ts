@@ -11,6 +11,14 @@ export interface Hop {
   readonly headers: Headers
 }
 
+export function parseUrl(text: string, base: URL | undefined): URL | undefined {
+  try {
+    return new URL(text, base)
+  } catch {
+    return undefined
+  }
+}
+
 const networkError = (cause: string) => new TypeError('fetch failed', { cause: new Error(cause) })
 
 /**
@@ -32,7 +40,7 @@ export async function followRedirects(
     if (count === MAX_REDIRECTS) throw networkError('redirect count exceeded')
     // Header values arrive as bytes, so text beyond ASCII is escaped as it stands.
     const target = location.replace(/[\x80-\xff]/g, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase()}`)
-    const url = URL.canParse(target, hop.url) ? new URL(target, hop.url) : undefined
+    const url = parseUrl(target, hop.url)
     if (url?.protocol !== 'http:' && url?.protocol !== 'https:')
       throw networkError('redirect to a URL that is not HTTP')
     const becomesGet = status === 303 || (status <= 302 && hop.method.toUpperCase() === 'POST')
