@@ -2,12 +2,14 @@
 import { createRequire } from 'node:module'
 import { Command } from 'commander'
 import { checkCommand } from './cli/check.ts'
+import { demoCommand } from './cli/demo.ts'
+import { drillCommand } from './cli/drill.ts'
 import { gatewayCommand } from './cli/gateway.ts'
 
 const { description, version } = createRequire(import.meta.url)('../package.json')
 const program = new Command('stormless').description(description).version(version)
 
-for (const command of [gatewayCommand, checkCommand]) {
+for (const command of [demoCommand, gatewayCommand, checkCommand, drillCommand]) {
   program.addCommand(command.showHelpAfterError(`See: stormless ${command.name()} --help`))
 }
 

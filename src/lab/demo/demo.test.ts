@@ -5,7 +5,7 @@ import { runDemo } from './demo.ts'
 
 test('fails over four times, and measures both clients', async () => {
   const lines = []
-  const storm = { label: 'Brief', fault: { kind: 'error', atMs: 100, forMs: 100 }, durationMs: 400 }
+  const storm = { label: 'Brief', question: 'Lost?', fault: { kind: 'error', atMs: 100, forMs: 100 }, durationMs: 400 }
   await runDemo((line) => lines.push(stripVTControlCharacters(line)), [storm])
   const output = lines.join('\n')
   expect(output.match(/GET \/resilient\/x +200 orders-v1/g)).toHaveLength(4)

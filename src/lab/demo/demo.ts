@@ -22,7 +22,7 @@ export async function runDemo(print: (line: string) => void, storms: readonly St
   heading('Naive retries and stormless, side by side')
   show([...SETTING, '', `The charts show the requests that reach the service. ${colors.yellow('━━')} marks the fault.`])
   for (const storm of storms) {
-    heading(storm.label)
+    print(`\n${colors.bold(storm.label)}`)
     show(await withProgress(storm.durationMs, compare(storm)))
   }
   heading('Next')

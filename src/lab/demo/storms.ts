@@ -15,21 +15,27 @@ const WORK_MS = 50
 const STEPS = 32
 const CHART_HEIGHT = 4
 
-export type Storm = Pick<TrialPlan, 'label' | 'fault' | 'durationMs'>
+export interface Storm extends Pick<TrialPlan, 'label' | 'fault' | 'durationMs'> {
+  /** What to look for. */
+  readonly question: string
+}
 
 export const STORMS: Storm[] = [
   {
     label: 'A blip: every request gets 503 for 300 ms',
+    question: 'This is what retries are for. Is any call lost?',
     fault: { kind: 'error', atMs: 800, forMs: 300 },
     durationMs: 3200,
   },
   {
     label: 'An outage: every request gets 503 for 4 s',
+    question: 'No retry can help now. How hard is the service hit while it is down?',
     fault: { kind: 'error', atMs: 1000, forMs: 4000 },
     durationMs: 8000,
   },
   {
     label: 'A slow spell: work takes five times as long for 2.5 s',
+    question: 'Timeouts cause retries, and retries cause timeouts. Does it end when the fault does?',
     fault: { kind: 'slow', latencyMs: 5 * WORK_MS, atMs: 750, forMs: 2500 },
     durationMs: 8000,
   },
@@ -76,7 +82,7 @@ export async function compare(storm: Storm): Promise<string[]> {
     ['stormless', ...cells(ours)],
   ])
   const [heading = '', rule = '', ...rows] = table.split('\n')
-  return [...charts(theirs, ours), '', colors.dim(heading), colors.dim(rule), ...rows]
+  return [colors.dim(storm.question), '', ...charts(theirs, ours), '', colors.dim(heading), colors.dim(rule), ...rows]
 }
 
 function cells({ figures, loadInFault }: TrialResult): string[] {
