@@ -3,6 +3,7 @@
 // Each figure is the fastest of 40 batches, in the best of 3 processes.
 //   context   the application runs each request in an AsyncLocalStorage, as tracing or any use of `retry` brings about.
 //             Before Node 24 the first such storage taxes every promise and tick of the process, whoever owns it.
+// Express's figures can be negative: the guard changes how V8 stores its requests, which speeds up Express's own code.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { createServer } from 'node:http'
 import { Duplex } from 'node:stream'

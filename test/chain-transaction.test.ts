@@ -1,7 +1,7 @@
 import pg from 'pg'
-import { beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest'
+import { beforeAll, beforeEach, describe, expect, test } from 'vitest'
 import { createFetch, retry, withoutRetries } from '../src/index.ts'
-import { faultyServer } from '../src/testing.ts'
+import { faulty } from './support/http.ts'
 import { hasPostgres, startPostgres } from './support/postgres.ts'
 
 const QUICK = { backoff: { baseMs: 1 } }
@@ -55,8 +55,7 @@ describe.skipIf(!hasPostgres())('a transaction under withoutRetries', () => {
   })
 
   test('no lock is held through a backoff', async () => {
-    const rates = await faultyServer({ script: [503, 503] })
-    onTestFinished(rates.close)
+    const rates = await faulty({ script: [503, 503] })
     const fetch = createFetch(QUICK)
     const convert = async (client) => {
       await client.query('UPDATE account SET balance = balance * 2')

@@ -1,16 +1,21 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { createFetch, type PolicyOptions, timeLeft } from '../src/index.ts'
 import { guard } from '../src/node.ts'
-import { faultyServer, seededRandom, VirtualClock } from '../src/testing.ts'
+import { seededRandom, VirtualClock } from '../src/testing.ts'
 import { FRAMEWORKS } from './support/frameworks.ts'
+import { faulty } from './support/http.ts'
+import { startGateway } from '../src/gateway/gateway.ts'
+import { parseConfig } from '../src/config/load.ts'
 
 const THREE = { attempts: 3, backoff: { baseMs: 1 }, deadlineMs: 50_000 }
 const UNPROTECTED = { layer: 'every', budget: false, breaker: false } as const
 
-async function startLeaf(options) {
-  const leaf = await faultyServer(options)
-  onTestFinished(leaf.close)
-  return leaf
+async function gatewayTo(url: string, route = {}) {
+  const routes = [{ path: '/', upstream: 'service', ...THREE, ...route }]
+  const config = { listen: '127.0.0.1:0', trustedProxies: ['127.0.0.1'], upstreams: { service: { servers: url } }, routes }
+  const gateway = await startGateway(parseConfig(config))
+  onTestFinished(() => gateway.close(0))
+  return gateway.url
 }
 
 /** Puts services in front of `url`, each on a different framework, and gives the first one's URL. */
@@ -33,14 +38,25 @@ describe.each([1, 2, 3, 4])('%i layers over a dead leaf', (layers) => {
     ['nearest', 3, {}, {}],
     ['here', 3, { layer: 'here' }, {}],
   ] as const)('%s: %i calls', async (_name, calls, edge, inner) => {
-    const leaf = await startLeaf({ script: () => 503 })
+    const leaf = await faulty({ script: () => 503 })
     const response = await createFetch({ ...THREE, ...edge })(await inFrontOf(leaf.url, layers - 1, inner))
     expect([response.status, leaf.received]).toEqual([503, calls])
   })
 })
 
+test.each([
+  ['the service', {}, {}, [undefined, '2', '3']],
+  ['the gateway', {}, { layer: 'here' }, [undefined, undefined, undefined]],
+  ['the client', { layer: 'here' }, {}, [undefined, undefined, undefined]],
+] as const)('client → gateway → service makes 3 calls when %s retries', async (_name, client, route, attempts) => {
+  const leaf = await faulty({ script: () => 503 })
+  const response = await createFetch({ ...THREE, ...client })(await gatewayTo(await inFrontOf(leaf.url, 1), route))
+  expect(response.status).toBe(503)
+  expect(leaf.requests.map(({ headers }) => headers['request-attempt'])).toEqual(attempts)
+})
+
 test("a layer in the middle can own the retries, and the one above it doesn't add its own", async () => {
-  const leaf = await startLeaf({ script: () => 503 })
+  const leaf = await faulty({ script: () => 503 })
   const middle = await inFrontOf(await inFrontOf(leaf.url, 1), 1, { layer: 'here' })
   await createFetch(THREE)(middle)
   expect(leaf.requests.map(({ headers }) => [headers['request-retry'], headers['request-attempt']])).toEqual([
@@ -51,7 +67,7 @@ test("a layer in the middle can own the retries, and the one above it doesn't ad
 })
 
 test.each(['nearest', 'here'] as const)('%s hides a leaf that fails 5% of the time', async (layer) => {
-  const leaf = await startLeaf({ faults: [{ kind: 'error', rate: 0.05 }], random: seededRandom(1) })
+  const leaf = await faulty({ faults: [{ kind: 'error', rate: 0.05 }], random: seededRandom(1) })
   const url = await inFrontOf(leaf.url, 3)
   const fetch = createFetch({ ...THREE, layer })
   for (let call = 0; call < 300; call++) expect(await (await fetch(url)).text()).toBe('ok')
@@ -63,7 +79,7 @@ test.each([
   { workMs: 200, seen: [500, 300, 100], status: 'deadline', reads: 0 },
 ])('each hop sees less of 500 ms, when each takes $workMs', async ({ workMs, ...expected }) => {
   const clock = new VirtualClock()
-  const leaf = await startLeaf({})
+  const leaf = await faulty({})
   // Hono prints the errors that handlers throw.
   onTestFinished(vi.spyOn(console, 'error').mockImplementation(() => {}).mockRestore)
   const seen = []
@@ -81,7 +97,7 @@ test.each([
 })
 
 test('1,000 one-shot clients add at most 15% to the load of a failing service', async () => {
-  const service = await startLeaf({ script: () => 503, middleware: guard({ clock: new VirtualClock() }) })
+  const service = await faulty({ script: () => 503, middleware: guard({ clock: new VirtualClock() }) })
   const oneShot = async () => (await createFetch({ backoff: { baseMs: 1 } })(service.url)).text()
   for (let wave = 0; wave < 20; wave++) await Promise.all(Array.from({ length: 50 }, oneShot))
   expect(service.received).toBeGreaterThan(1000)

@@ -3,11 +3,12 @@ import { once } from 'node:events'
 import { Agent, request } from 'node:http'
 import { PassThrough } from 'node:stream'
 import { text } from 'node:stream/consumers'
-import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { beforeEach, describe, expect, test, vi } from 'vitest'
 import { FRAMEWORKS, latch } from '../../test/support/frameworks.ts'
+import { faulty } from '../../test/support/http.ts'
 import { createFetch, detached, policy, timeLeft } from '../index.ts'
 import { liftDeadline, requestSignal } from '../node.ts'
-import { faultyServer, VirtualClock } from '../testing.ts'
+import { VirtualClock } from '../testing.ts'
 
 const QUICK = { attempts: 3, backoff: { baseMs: 1 } }
 const ABOVE = { headers: { 'request-retry': 'none' } }
@@ -15,12 +16,6 @@ const within = (ms: number | string) => ({ headers: { 'request-timeout-ms': `${m
 const until = (check: () => unknown) => vi.waitUntil(check, { timeout: 30_000, interval: 2 })
 const reportTime = () => ({ body: `${timeLeft()}` })
 const read = async (url: string, init?: RequestInit) => (await fetch(url, init)).text()
-
-async function dependency(options: Parameters<typeof faultyServer>[0]) {
-  const server = await faultyServer(options)
-  onTestFinished(server.close)
-  return server
-}
 
 /** Sends a request, and gives a function that hangs up and waits until the server has noticed. */
 async function callThenLeave({ url, server }, init = {}) {
@@ -96,7 +91,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
     })
 
     test('passes the time left on, and starts no read once it has run out', async () => {
-      const below = await dependency({})
+      const below = await faulty({})
       const call = createFetch({ clock })
       const { url } = await serve({ clock }, async () => {
         await clock.advance(200)
@@ -109,7 +104,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
     })
 
     test('lets a series of writes finish after the deadline', async () => {
-      const below = await dependency({})
+      const below = await faulty({})
       const call = createFetch({ clock })
       const { url } = await serve({ clock }, async () => {
         const signal = requestSignal()
@@ -174,7 +169,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
     }
 
     test.each(Object.keys(lettingEscape))('a handler that throws %s', async (kind) => {
-      const below = await dependency({ script: () => 503 })
+      const below = await faulty({ script: () => 503 })
       const { url } = await serve({}, () => lettingEscape[kind](below.url))
 
       const nearest = await fetch(url)
@@ -187,7 +182,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
     })
 
     test('a bug stays a 500, and a fallback stays a success', async () => {
-      const below = await dependency({ script: () => 503 })
+      const below = await faulty({ script: () => 503 })
       const { url } = await serve({}, async ({ path }) => {
         if (path === '/bug') throw new TypeError('A bug')
         await createFetch(QUICK)(below.url)
@@ -198,14 +193,14 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
     })
 
     test('hands up the wait that a dependency asked for', async () => {
-      const below = await dependency({ script: [{ kind: 'error', status: 429, headers: { 'retry-after': '7' } }] })
+      const below = await faulty({ script: [{ kind: 'error', status: 429, headers: { 'retry-after': '7' } }] })
       const { url } = await serve({}, () => lettingEscape['an error of its own'](below.url))
       const response = await fetch(url, ABOVE)
       expect([response.status, response.headers.get('retry-after')]).toEqual([503, '7'])
     })
 
     test('forbids a retry once the handler has sent a write that would happen twice', async () => {
-      const below = await dependency({})
+      const below = await faulty({})
       const { url } = await serve({}, async () => {
         await createFetch()(below.url, { method: 'POST' })
         return { status: 503 }

@@ -1,17 +1,15 @@
 // One way to describe a guarded service, so that one suite can run on every framework.
-import { once } from 'node:events'
 import { createServer, type Server } from 'node:http'
-import type { AddressInfo } from 'node:net'
 import { Readable } from 'node:stream'
 import { createAdaptorServer } from '@hono/node-server'
 import express5 from 'express'
 import express4 from 'express4'
 import fastify from 'fastify'
 import { Hono } from 'hono'
-import { onTestFinished } from 'vitest'
 import { guard as fastifyGuard } from '../../src/fastify.ts'
 import { guard as honoGuard } from '../../src/hono.ts'
 import { type GuardOptions, guard as nodeGuard } from '../../src/node.ts'
+import { serve } from './http.ts'
 
 export interface Reply {
   status?: number
@@ -83,20 +81,14 @@ const onHono: Build = ([outer, ...inner], handler) => {
   return createAdaptorServer({ fetch: app.fetch, overrideGlobalObjects: false }) as Server
 }
 
-/** Listens on loopback until the test ends, and gives the URL. */
-export async function listen(server: Server): Promise<string> {
-  await once(server.listen(0, '127.0.0.1'), 'listening')
-  onTestFinished(() => server.close().closeAllConnections())
-  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`
-}
-
 const framework = (name: string, guard: (options?: GuardOptions) => unknown, build: Build) => ({
   name,
   /** With `route`, a second guard stands on the route. */
   async serve(options: GuardOptions, handler: Handler, route?: GuardOptions) {
     const guards = [options, ...(route ? [route] : [])].map((each) => guard(each))
     const server = await build(guards, handler)
-    return { url: await listen(server), server, snapshot: guards[0].snapshot, routeSnapshot: guards[1]?.snapshot }
+    const { url } = await serve(undefined, () => server)
+    return { url, server, snapshot: guards[0].snapshot, routeSnapshot: guards[1]?.snapshot }
   },
 })
 

@@ -70,10 +70,26 @@ class NodeVisit extends Visit {
   }
 }
 
+/**
+ * Express swaps the prototype of each request and response, after which V8 copies the object's whole layout for every
+ * property added, at over 2 µs each. Deleting a property and putting it back turns the object into a hash table.
+ */
+function makeCheapToExtend<T extends object>(object: T, ownProperty: keyof T): void {
+  const value = object[ownProperty]
+  delete object[ownProperty]
+  object[ownProperty] = value
+}
+
 /** The request's one visit, made ready for this guard. */
 export function visitOf(guard: Guard, req: IncomingMessage & { [VISIT]?: Visit }, res: ServerResponse): Visit {
-  req[VISIT] ??= new NodeVisit(guard.settings.clock, req, res)
-  const visit = req[VISIT]
+  let visit = req[VISIT]
+  if (!visit) {
+    if ('app' in req) {
+      makeCheapToExtend(req, 'url')
+      makeCheapToExtend(res, 'sendDate')
+    }
+    visit = req[VISIT] = new NodeVisit(guard.settings.clock, req, res)
+  }
   if (guard.queue.limit < Infinity) visit.watch()
   return visit
 }
