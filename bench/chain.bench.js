@@ -155,11 +155,22 @@ const tables = {
   },
   async overload() {
     const results = await inGroups('overload', sides)
-    printTable('2× overload for 8 s', results.map(({ contender, goodput }) => ({ contender, goodput: percent(goodput) })))
+    printTable(
+      '2× overload for 8 s',
+      results.map(({ contender, goodput }) => ({ contender, goodput: percent(goodput) })),
+    )
   },
   async burst() {
-    const results = await inGroups('burst', Object.entries(OURS).map((each) => [each]))
-    const rows = results.map(({ contender, shed, lost, ms }) => ({ contender, shed, lost, 'all done': `${Math.round(ms)} ms` }))
+    const results = await inGroups(
+      'burst',
+      Object.entries(OURS).map((each) => [each]),
+    )
+    const rows = results.map(({ contender, shed, lost, ms }) => ({
+      contender,
+      shed,
+      lost,
+      'all done': `${Math.round(ms)} ms`,
+    }))
     printTable('A burst of 500 calls', rows)
   },
 }

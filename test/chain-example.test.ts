@@ -9,7 +9,9 @@ test('the example chain starts with one command, and shows what it says', async 
       env: { ...process.env, PORT: `${port}` },
     }),
   )
-  const results = Array.from(stdout.matchAll(/status (\d+), calls to stock: (\d+)/g), (match) => match.slice(1).map(Number))
+  const results = Array.from(stdout.matchAll(/status (\d+), calls to stock: (\d+)/g), (match) =>
+    match.slice(1).map(Number),
+  )
   expect(results).toEqual([
     [200, 1],
     [200, 2],

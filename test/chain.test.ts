@@ -1,18 +1,23 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { parseConfig } from '../src/config/load.ts'
+import { startGateway } from '../src/gateway/gateway.ts'
 import { createFetch, type PolicyOptions, timeLeft } from '../src/index.ts'
 import { guard } from '../src/node.ts'
 import { seededRandom, VirtualClock } from '../src/testing.ts'
 import { FRAMEWORKS } from './support/frameworks.ts'
 import { faulty } from './support/http.ts'
-import { startGateway } from '../src/gateway/gateway.ts'
-import { parseConfig } from '../src/config/load.ts'
 
 const THREE = { attempts: 3, backoff: { baseMs: 1 }, deadlineMs: 50_000 }
 const UNPROTECTED = { layer: 'every', budget: false, breaker: false } as const
 
 async function gatewayTo(url: string, route = {}) {
   const routes = [{ path: '/', upstream: 'service', ...THREE, ...route }]
-  const config = { listen: '127.0.0.1:0', trustedProxies: ['127.0.0.1'], upstreams: { service: { servers: url } }, routes }
+  const config = {
+    listen: '127.0.0.1:0',
+    trustedProxies: ['127.0.0.1'],
+    upstreams: { service: { servers: url } },
+    routes,
+  }
   const gateway = await startGateway(parseConfig(config))
   onTestFinished(() => gateway.close(0))
   return gateway.url

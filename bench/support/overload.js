@@ -60,7 +60,9 @@ const scenarios = {
       recoveryMs: recovered ? Math.max(0, lastLostMs - healedMs) : null,
     }
   },
-  overload: async (call) => ({ goodput: goodput(await load(call, 2 * CAPACITY, OVERLOAD_MS), 0, OVERLOAD_MS, WORK_MS) }),
+  overload: async (call) => ({
+    goodput: goodput(await load(call, 2 * CAPACITY, OVERLOAD_MS), 0, OVERLOAD_MS, WORK_MS),
+  }),
   async burst(call) {
     const start = performance.now()
     const results = await Promise.all(Array.from({ length: 500 }, call))

@@ -27,6 +27,7 @@ export class Visit extends Scope {
   readonly #callerLeavesAt: number
   readonly #fromBrowser: boolean
   #lifted = false
+  #responded = false
   #watched = false
   #interrupter: Interrupter | undefined
 
@@ -68,15 +69,15 @@ export class Visit extends Scope {
 
   /** Whether `respond` would need to read the response's headers. */
   mayAmend(status: number): boolean {
-    return status >= 500 || this.#fromBrowser
+    return !this.#responded && (status >= 500 || this.#fromBrowser)
   }
 
   /** The response begins. Returns what to change in it, if anything. `header` reads the response's own headers. */
   respond(status: number, header = NO_HEADERS): Amendment | undefined {
-    if (this.closed) return
-    this.closed = true
-    this.#interrupter?.review()
-    if (!this.mayAmend(status)) return
+    const mayAmend = this.mayAmend(status)
+    this.#responded = true
+    this.#close()
+    if (!mayAmend) return
     const headers: Record<string, string> = {}
     const amended = status < 500 ? status : this.#explainFailure(status, header, headers)
     if (this.#fromBrowser) exposeToBrowsers(header, headers)
@@ -85,6 +86,7 @@ export class Visit extends Scope {
 
   /** The work has ended, or all that is left of it is to stream a body. */
   finish(): void {
+    this.#close()
     if (this.passes) for (const pass of this.passes) pass.end()
   }
 
@@ -117,6 +119,11 @@ export class Visit extends Scope {
 
   protected override ownDeadline(): number {
     return this.isCommitted ? Infinity : this.deadline
+  }
+
+  #close(): void {
+    this.closed = true
+    this.#interrupter?.review()
   }
 
   #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {

@@ -8,7 +8,6 @@ import { requestHeaders, setHeaders } from './guard-headers.ts'
 type Method = (...args: unknown[]) => unknown
 
 const VISIT = Symbol('stormless.visit')
-const ENDS_WORK = ['write', 'end', 'flushHeaders', 'destroy'] as const
 
 /** Follows a request and response of node:http, which Express and Fastify both build on. */
 class NodeVisit extends Visit {
@@ -26,22 +25,13 @@ class NodeVisit extends Visit {
 
     const writeHead = res.writeHead as Method
     res.writeHead = (...args: unknown[]) => writeHead.apply(res, this.#amendHead(args)) as ServerResponse
+    this.#finishOn('end')
   }
 
   protected override watchCaller(): void {
     const req = this.#req
     const res = this.#res
-    // No event tells when a handler answers a caller who has left, so the methods have to.
-    const methods = res as unknown as Record<string, Method>
-    for (const name of ENDS_WORK) {
-      const method = methods[name] as Method
-      methods[name] = (...args) => {
-        const result = method.apply(res, args)
-        this.finish()
-        return result
-      }
-    }
-
+    for (const name of ['write', 'flushHeaders', 'destroy']) this.#finishOn(name)
     const onClose = () => {
       this.disconnect()
       if (res.writableEnded) return
@@ -53,10 +43,21 @@ class NodeVisit extends Visit {
     else res.on('close', onClose)
   }
 
+  /** No event tells when a handler answers a caller who has left, so the response's methods have to. */
+  #finishOn(name: string): void {
+    const res = this.#res as unknown as Record<string, Method>
+    const method = res[name] as Method
+    res[name] = (...args) => {
+      const result = method.apply(res, args)
+      this.finish()
+      return result
+    }
+  }
+
   #amendHead(args: unknown[]): unknown[] {
     const res = this.#res
     const status = Number(args[0])
-    if (this.closed || !this.mayAmend(status)) {
+    if (!this.mayAmend(status)) {
       this.respond(status)
       return args
     }

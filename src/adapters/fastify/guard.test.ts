@@ -1,0 +1,42 @@
+import { once } from 'node:events'
+import { connect } from 'node:http2'
+import { text } from 'node:stream/consumers'
+import fastify from 'fastify'
+import { expect, test } from 'vitest'
+import { guard } from '../../fastify.ts'
+import { timeLeft } from '../../index.ts'
+import { VirtualClock } from '../../testing.ts'
+
+const headers = { 'request-timeout-ms': '300' }
+
+function build(options = {}) {
+  const hook = guard({ clock: new VirtualClock(), concurrency: 1, budget: { ratio: 0, reserve: 0 } })
+  const app = fastify(options).addHook('onRequest', hook)
+  app.post('/', async (_request, reply) => reply.code(503).send(`${timeLeft()}`))
+  return { app, snapshot: hook.snapshot }
+}
+
+test('works under inject', async () => {
+  const { app, snapshot } = build()
+  const response = await app.inject({ method: 'POST', url: '/', headers, payload: {} })
+  expect([response.body, response.headers['x-should-retry'], snapshot().active]).toEqual(['300', 'false', 0])
+})
+
+test('works over HTTP/2', async () => {
+  const { app, snapshot } = build({ http2: true })
+  const session = connect(await app.listen({ port: 0, host: '127.0.0.1' }))
+  const stream = session.request({ ':method': 'POST', 'content-type': 'application/json', ...headers }).end('{}')
+  const [response] = await once(stream, 'response')
+  expect([await text(stream), response['x-should-retry'], snapshot().active]).toEqual(['300', 'false', 0])
+  session.close()
+  await app.close()
+})
+
+test('says how to mount it when it is taken for a plugin', async () => {
+  for (const plugin of [guard, guard()])
+    await expect(
+      fastify()
+        .register(plugin as never)
+        .ready(),
+    ).rejects.toThrow('addHook')
+})

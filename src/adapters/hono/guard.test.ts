@@ -1,0 +1,27 @@
+import { Hono } from 'hono'
+import { expect, test } from 'vitest'
+import { faulty } from '../../../test/support/http.ts'
+import { guard } from '../../hono.ts'
+import { timeLeft } from '../../index.ts'
+import { VirtualClock } from '../../testing.ts'
+
+test('works on a plain Request, as on Bun and Deno', async () => {
+  const app = new Hono().use(guard({ clock: new VirtualClock() })).get('/', (c) => c.text(`${timeLeft()}`))
+  expect(await (await app.request('/', { headers: { 'Request-Timeout-Ms': '300' } })).text()).toBe('300')
+})
+
+test('adds to a fetched response, whose own headers are read-only', async () => {
+  const below = await faulty({ script: [503] })
+  const app = new Hono().use(guard({ budget: { ratio: 0, reserve: 0 } })).get('/', () => fetch(below.url))
+  const response = await app.request('/')
+  expect([await response.text(), response.headers.get('x-should-retry')]).toEqual(['error 503', 'false'])
+})
+
+test('frees the slot when a handler throws something that Hono does not catch, or returns nothing', async () => {
+  const middleware = guard({ concurrency: 1 })
+  const app = new Hono().use(middleware).onError((error, c) => c.text(error.message, 500))
+  app.get('/string', () => Promise.reject('not an Error')).get('/nothing', (() => {}) as never)
+  await expect(app.request('/string')).rejects.toBe('not an Error')
+  expect(await (await app.request('/nothing')).text()).toMatch('not finalized')
+  expect(middleware.snapshot().active).toBe(0)
+})
