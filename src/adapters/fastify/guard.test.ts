@@ -32,11 +32,6 @@ test('works over HTTP/2', async () => {
   await app.close()
 })
 
-test('says how to mount it when it is taken for a plugin', async () => {
-  for (const plugin of [guard, guard()])
-    await expect(
-      fastify()
-        .register(plugin as never)
-        .ready(),
-    ).rejects.toThrow('addHook')
+test('says how to mount it when it is called as a plugin', () => {
+  for (const plugin of [guard, guard()]) expect(() => Reflect.apply(plugin, null, [fastify(), {}])).toThrow('addHook')
 })
