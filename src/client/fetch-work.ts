@@ -56,6 +56,10 @@ export class FetchWork implements Work<Response> {
     return this.#stream?.replayable ?? true
   }
 
+  get origin(): string | undefined {
+    return this.#request.url?.origin
+  }
+
   get opaque(): boolean {
     return this.#redirected || this.#request.redirects === 'hidden'
   }

@@ -113,7 +113,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
       attempt.abandon(reason)
       this.#end(attempt, undefined, reason, now)
     }
-    this.#reject('cancelled', reason, now)
+    this.#inContext(() => this.#reject('cancelled', reason, now))
   }
 
   /** Stops its own deadline and attempt timeout, for time that is not the dependency's, such as a slow upload. */

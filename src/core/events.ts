@@ -1,5 +1,6 @@
 import type { FailureKind, Outcome, Reason } from './failure.ts'
 import { eventChannel } from './platform.ts'
+import type { Safety } from './work.ts'
 
 export interface AttemptRecord {
   /** Counts from 1. */
@@ -34,8 +35,12 @@ export interface CallReport {
   /** All time not spent in an attempt. */
   readonly waitedMs: number
   readonly durationMs: number
+  /** Anything but `safe` is a write. */
+  readonly safety?: Safety
   /** Set for HTTP calls. */
   readonly method?: string
+  /** Set by `createFetch`. */
+  readonly origin?: string
 }
 
 export interface CallEvent extends CallReport {
@@ -63,6 +68,10 @@ export const isHeard = (listener: Listener | undefined) => listener !== undefine
 
 export function emit(listener: Listener | undefined, event: PolicyEvent): void {
   eventChannel.publish(event)
+  notify(listener, event)
+}
+
+export function notify(listener: Listener | undefined, event: PolicyEvent): void {
   try {
     const result = listener?.(event)
     if (result instanceof Promise) result.catch(() => {})

@@ -45,6 +45,8 @@ export function reportOf<T>(call: Call<T>, now: number): CallEvent {
     history: history?.records ?? [],
     waitedMs: Math.max(0, durationMs - (history?.busyMs ?? 0)),
     durationMs,
+    safety: call.work.safety,
     method: call.work.method,
+    origin: call.work.origin,
   }
 }

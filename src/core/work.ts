@@ -18,8 +18,9 @@ export interface Work<T> {
   readonly replayable?: boolean
   /** True if a connect failure may have come after something else had left, and so proves nothing. */
   readonly opaque?: boolean
-  /** The HTTP method, for events. */
+  /** The HTTP method and origin, for events. */
   readonly method?: string
+  readonly origin?: string
   /** Starts one attempt, which it ends with `attempt.answer` or `attempt.fail`. */
   send(attempt: Attempt<T>): void
   /** Frees an answer that no one will read. */
