@@ -21,9 +21,15 @@ export function createDraw(Plot: typeof uPlot): Draw {
     for (const [from, to] of shaded) {
       const left = Math.max(bbox.left, plot.valToPos(from, 'x', true))
       const right = Math.min(bbox.left + bbox.width, plot.valToPos(to, 'x', true))
-      if (right > left) ctx.fillRect(left, bbox.top, right - left, bbox.height)
+      if (right >= left) ctx.fillRect(left, bbox.top, Math.max(right - left, 2 * Plot.pxRatio), bbox.height)
     }
     ctx.restore()
+  }
+
+  function alone(plot: uPlot, index: number): number[] {
+    const values = plot.data[index] as (number | null)[]
+    const isGap = (at: number) => (values[at] ?? null) === null
+    return [...values.keys()].filter((at) => !isGap(at) && isGap(at - 1) && isGap(at + 1))
   }
 
   const series = ({ label, color, style }: Line, unit: Chart['unit']): uPlot.Series => ({
@@ -32,7 +38,8 @@ export function createDraw(Plot: typeof uPlot): Draw {
     fill: style === 'area' ? () => `${paint(color)}2e` : undefined,
     dash: style === 'dashed' ? [4, 4] : undefined,
     width: style === 'dashed' ? 1 : 1.5,
-    points: { show: false },
+    // A value between two gaps has no line to show it.
+    points: { show: false, size: 3, width: 0, fill: () => paint(color), filter: alone },
     value: (_, value) => (value === null ? '' : format(value, unit)),
   })
 
@@ -46,6 +53,7 @@ export function createDraw(Plot: typeof uPlot): Draw {
       height,
       padding: [8, 14, hideTime ? 8 : 0, 0],
       cursor: { y: false, drag: { x: false }, sync: { key: 'page', setSeries: false } },
+      legend: { markers: { width: 0, fill: (_, index) => paint(chart.lines[index - 1]?.color ?? 'grey') } },
       scales: {
         x: { time: wallClock },
         y: { range: (_, __, top) => [0, latest().max || (unit === 'share' ? 1 : top * 1.1 || 1)] },

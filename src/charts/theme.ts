@@ -36,7 +36,7 @@ tbody tr { border-top: 1px solid var(--border) }
 .u-legend .u-series:first-child { display: none }
 .u-legend .u-series > * { padding: 0 2px 0 0; font-weight: 400 }
 .u-legend.u-inline tr { margin-right: 8px }
-.u-legend .u-marker { width: 10px; height: 10px; border-radius: 2px }
+.u-legend .u-marker { width: 12px; height: 3px; border-radius: 2px }
 .u-legend .u-value { color: var(--text) }
 .u-legend.u-inline.u-live th::after { content: none }
 .u-hz .u-cursor-x { border-color: var(--muted) }

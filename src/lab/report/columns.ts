@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util'
 import type { Figures, Run, Span, Verdict } from './types.ts'
 
 export interface Column {
@@ -66,7 +67,13 @@ export function loadByService(runs: readonly Run[]): string[][] {
   return services.length > 0 ? [['load on', ...services], ...rows] : []
 }
 
+/** The faults, if every run met the same. */
+export function sharedFaults(runs: readonly Run[]): readonly Span[] | undefined {
+  const faults = runs[0]?.timeline?.faults ?? []
+  return runs.every(({ timeline }) => isDeepStrictEqual(timeline?.faults, faults)) ? faults : undefined
+}
+
 export const describeFault = ({ label, fromMs, toMs }: Span) =>
-  `${formatMs(fromMs)}${toMs > fromMs ? ` to ${formatMs(toMs)}` : ''}: ${label}`
+  `${fromMs ? formatMs(fromMs) : '0 s'}${toMs > fromMs ? ` to ${formatMs(toMs)}` : ''}: ${label}`
 
 export const VERDICTS: Record<Verdict, string> = { pass: 'pass', fail: 'FAIL', 'not-observed': 'not observed' }

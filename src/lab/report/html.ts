@@ -1,7 +1,7 @@
 import { html } from '../../charts/html.ts'
 import { renderPage } from '../../charts/page.ts'
 import type { Chart, Draw } from '../../charts/types.ts'
-import { type Column, columnsOf, describeFault, formatFigure, loadByService, VERDICTS } from './columns.ts'
+import { type Column, columnsOf, describeFault, formatFigure, loadByService, sharedFaults, VERDICTS } from './columns.ts'
 import { chartsOf } from './run-charts.ts'
 import type { Finding, Report, Run } from './types.ts'
 
@@ -14,9 +14,10 @@ header p { margin: 6px 0 0; max-width: 100ch }
 .figures tr > :first-child { position: sticky; left: 0; padding-left: 14px; background: var(--card) }
 .figures tr > :last-child { padding-right: 14px }
 .figures tbody th { font-weight: 600 }
-.bar { display: inline-block; width: clamp(0px, 20vw - 80px, 140px); height: 8px; margin-right: 10px;
+.bar { display: inline-block; width: min(14vw, 200px); height: 8px; margin-right: 10px;
   border-radius: 4px; overflow: hidden; background: var(--grid) }
 .bar i { display: block; height: 100%; background: var(--green) }
+.figures thead td { width: 1% }
 .success span:last-child { display: inline-block; width: 6.5ch }
 .run { display: grid; grid-row: span 3; grid-template: subgrid / minmax(0, 1fr); row-gap: 0 }
 .run header { display: flex; justify-content: space-between; align-items: baseline; gap: 12px }
@@ -29,6 +30,12 @@ header p { margin: 6px 0 0; max-width: 100ch }
 .pass { --tone: var(--green) }
 .fail { --tone: var(--red) }
 .never { color: var(--red); font-weight: 600 }
+h2 small { margin-left: 6px; font-size: 13px; font-weight: 400 }
+@media (max-width: 640px) {
+  .bar { display: none }
+  .figures th, .figures td { padding: 6px; font-size: 13px }
+  .figures tbody th { min-width: 10ch; white-space: normal; overflow-wrap: normal }
+}
 footer { margin-top: 20px; font-size: 12.5px }
 footer b { font-weight: 600 }
 `
@@ -38,12 +45,12 @@ export function renderHtml(report: Report): string {
   const { title, description, facts = [], findings = [], runs } = report
   const columns = columnsOf(runs)
   const charts = chartsOf(runs)
-  const faults = new Set(runs.flatMap(({ timeline }) => timeline?.faults.map(describeFault) ?? []))
+  const faults = sharedFaults(runs) ?? []
   const body = html`<header>
 <h1>${title}</h1>
 ${description && html`<p>${description}</p>`}
 <ul class="tags">
-${[...faults].map((fault) => html`<li class="fault">${fault}</li>`)}
+${faults.map((fault) => html`<li class="fault">${describeFault(fault)}</li>`)}
 ${facts.map((fact) => html`<li>${fact}</li>`)}
 </ul>
 </header>
@@ -51,12 +58,12 @@ ${facts.map((fact) => html`<li>${fact}</li>`)}
 ${findings.length > 0 && html`<section class="findings">${findings.map(finding)}</section>`}
 ${runs.length > 0 && table(runs, columns)}
 ${loadTable(loadByService(runs))}
-${charts.flat().length > 0 && html`<h2>Over time</h2>`}
+${charts.flat().length > 0 && html`<h2>Over time <small class="muted">on shared scales, with faults shaded</small></h2>`}
 <section class="cards">${runs.map((run, index) => card(run, charts[index] ?? [], columns))}</section>
 </main>
 <footer class="muted">
 ${columns.map(({ heading, meaning }) => html`<b>${heading}</b>: ${meaning}. `)}
-${faults.size > 0 && 'Faults are shaded.'} Made by stormless.
+Made by stormless.
 </footer>`
   return renderPage({ title, body, style: STYLE, main: drawAll, data: charts.flat() })
 }
@@ -80,7 +87,7 @@ const table = (runs: readonly Run[], columns: Column[]) => html`<div class="card
 
 const loadTable = ([[, ...services] = [], ...rows]: string[][]) =>
   rows.length > 0 &&
-  html`<h2>Requests to each service, for each call</h2>
+  html`<h2>Load on each service <small class="muted">requests for each call</small></h2>
 <div class="card figures scrolls" tabindex="0"><table>
 <thead><tr><td></td>${services.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
 <tbody>${rows.map(([name, ...loads]) => html`<tr><th scope="row">${name}</th>${loads.map((load) => html`<td>${load}</td>`)}</tr>`)}</tbody>

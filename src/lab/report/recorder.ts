@@ -1,12 +1,14 @@
 import { createHistogram, type RecordableHistogram } from 'node:perf_hooks'
 import type { Figures, Span, Timeline } from './types.ts'
 
-const MAX_STEPS = 300
+const MAX_STEPS = 80
 const MIN_STEP_MS = 10
+/** Recovery is timed in ticks, which are finer than the timeline's steps. */
+const TICKS_PER_STEP = 5
 /** Calls have recovered once each second's succeed at this share of the rate before the first fault. */
 const RECOVERED = 0.9
 
-/** The shortest round step that covers the run in a few hundred points. */
+/** The shortest round step that covers the run in few enough points that chance does not blur the charts. */
 export function stepFor(durationMs: number): number {
   const least = Math.max(MIN_STEP_MS, durationMs / MAX_STEPS)
   const unit = 10 ** Math.floor(Math.log10(least))
@@ -21,12 +23,14 @@ const percentileMs = (micros: RecordableHistogram, percent: number) =>
 export class Recorder {
   readonly stepMs: number
   readonly #durationMs: number
-  readonly #steps: number
-  // Each has one more place than there are steps, for whatever happens after the end.
+  readonly #tickMs: number
+  // Each has one place more, for whatever happens after the end.
   readonly #calls: Float64Array
   readonly #requests: Float64Array
-  readonly #successesByStart: Float64Array
-  readonly #successesByEnd: Float64Array
+  readonly #successes: Float64Array
+  readonly #callsByTick: Float64Array
+  /** By the tick in which they began. */
+  readonly #successesByTick: Float64Array
   readonly #p50Ms: (number | null)[]
   readonly #p99Ms: (number | null)[]
   readonly #latency = createHistogram()
@@ -36,18 +40,20 @@ export class Recorder {
   constructor(durationMs: number, stepMs = stepFor(durationMs)) {
     this.stepMs = stepMs
     this.#durationMs = durationMs
-    this.#steps = Math.ceil(durationMs / stepMs)
-    this.#calls = new Float64Array(this.#steps + 1)
+    this.#tickMs = stepMs / TICKS_PER_STEP
+    this.#calls = new Float64Array(Math.ceil(durationMs / stepMs) + 1)
     this.#requests = this.#calls.slice()
-    this.#successesByStart = this.#calls.slice()
-    this.#successesByEnd = this.#calls.slice()
-    this.#p50Ms = Array(this.#steps + 1).fill(null)
+    this.#successes = this.#calls.slice()
+    this.#callsByTick = new Float64Array(Math.ceil(durationMs / this.#tickMs) + 1)
+    this.#successesByTick = this.#callsByTick.slice()
+    this.#p50Ms = Array(this.#calls.length).fill(null)
     this.#p99Ms = this.#p50Ms.slice()
   }
 
   /** A client began a call. */
   call(now: number): void {
     this.#count(this.#calls, now)
+    this.#count(this.#callsByTick, now, this.#tickMs)
   }
 
   /** A request was sent to the dependency. */
@@ -57,8 +63,8 @@ export class Recorder {
 
   /** `now` never goes back. */
   success(startedAt: number, now: number): void {
-    this.#count(this.#successesByStart, startedAt)
-    const step = this.#count(this.#successesByEnd, now)
+    this.#count(this.#successesByTick, startedAt, this.#tickMs)
+    const step = this.#count(this.#successes, now)
     if (step !== this.#latencyStep) {
       this.#noteLatency()
       this.#stepLatency.reset()
@@ -73,8 +79,8 @@ export class Recorder {
     const calls = sum(this.#calls)
     return {
       calls,
-      success: calls > 0 ? sum(this.#successesByStart) / calls : null,
-      goodput: (sum(this.#successesByEnd.subarray(0, -1)) * 1000) / this.#durationMs,
+      success: calls > 0 ? sum(this.#successesByTick) / calls : null,
+      goodput: (sum(this.#successes.subarray(0, -1)) * 1000) / this.#durationMs,
       amplification: calls > 0 ? sum(this.#requests) / calls : null,
       peakLoad: this.#rates(this.#requests).reduce((peak, rate) => Math.max(peak, rate)),
       p50Ms: percentileMs(this.#latency, 50),
@@ -90,14 +96,14 @@ export class Recorder {
       faults,
       offered: this.#rates(this.#calls),
       load: this.#rates(this.#requests),
-      goodput: this.#rates(this.#successesByEnd),
+      goodput: this.#rates(this.#successes),
       p50Ms: this.#p50Ms.slice(0, -1),
       p99Ms: this.#p99Ms.slice(0, -1),
     }
   }
 
-  #count(counts: Float64Array, at: number): number {
-    const step = at >= this.#durationMs ? this.#steps : Math.floor(at / this.stepMs)
+  #count(counts: Float64Array, at: number, widthMs = this.stepMs): number {
+    const step = at >= this.#durationMs ? counts.length - 1 : Math.floor(at / widthMs)
     counts[step] = (counts[step] as number) + 1
     return step
   }
@@ -112,23 +118,28 @@ export class Recorder {
     return Array.from(counts.subarray(0, -1), (count, step) => (count * 1000) / lengthMs(step))
   }
 
-  /** The share that succeeded of the calls begun in these steps. `NaN` if there were none. */
+  /** The share that succeeded of the calls begun in these ticks. `NaN` if there were none. */
   #success(from: number, to: number): number {
-    return sum(this.#successesByStart.subarray(from, to)) / sum(this.#calls.subarray(from, to))
+    return sum(this.#successesByTick.subarray(from, to)) / sum(this.#callsByTick.subarray(from, to))
   }
 
   #recoveryMs(faults: readonly Span[]): number | null | undefined {
     if (faults.length === 0) return undefined
     const endedAt = Math.max(...faults.map(({ toMs }) => toMs))
-    const after = Math.ceil(endedAt / this.stepMs)
-    if (Number.isNaN(this.#success(after, this.#steps))) return undefined
-    const before = Math.floor(Math.min(...faults.map(({ fromMs }) => fromMs)) / this.stepMs)
+    const tickMs = this.#tickMs
+    const ticks = this.#callsByTick.length - 1
+    const after = Math.ceil(endedAt / tickMs)
+    if (Number.isNaN(this.#success(after, ticks))) return undefined
+    const before = Math.floor(Math.min(...faults.map(({ fromMs }) => fromMs)) / tickMs)
     const enough = RECOVERED * (this.#success(0, before) || 1)
-    const window = Math.ceil(1000 / this.stepMs)
-    const last = Math.max(after, this.#steps - window)
-    for (let step = last; step >= after; step--) {
-      if (this.#success(step, step + window) < enough) return step === last ? null : (step + 1) * this.stepMs - endedAt
-    }
-    return 0
+    const window = Math.ceil(1000 / tickMs)
+    const last = Math.max(after, ticks - window)
+    let tick = last
+    while (tick >= after && !(this.#success(tick, tick + window) < enough)) tick--
+    if (tick < after) return 0
+    if (tick === last) return null
+    // That second counts as bad only while a tenth of it is, so some trouble may follow its start.
+    while (tick + 1 < ticks && this.#success(tick + 1, tick + 2) < enough) tick++
+    return (tick + 1) * tickMs - endedAt
   }
 }

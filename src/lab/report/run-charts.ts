@@ -10,19 +10,19 @@ interface Kind extends Pick<Chart, 'unit' | 'height'> {
 const KINDS: Kind[] = [
   {
     unit: 'rate',
-    height: 150,
+    height: 160,
     lines: {
       offered: { label: 'calls', color: 'grey', style: 'dashed' },
-      load: { label: 'load on the dependency', color: 'orange' },
+      load: { label: 'load', color: 'orange' },
       goodput: { label: 'goodput', color: 'green', style: 'area' },
     },
   },
   {
     unit: 'ms',
-    height: 84,
+    height: 76,
     lines: { p99Ms: { label: 'p99 latency', color: 'purple' }, p50Ms: { label: 'p50', color: 'blue' } },
   },
-  { unit: 'share', height: 48, lines: { breakerOpen: { label: 'breakers open', color: 'red', style: 'area' } } },
+  { unit: 'share', height: 44, lines: { breakerOpen: { label: 'breakers open', color: 'red', style: 'area' } } },
 ]
 
 const TIME_AXIS_HEIGHT = 14

@@ -1,10 +1,10 @@
 import { printable } from '../../config/error.ts'
-import { columnsOf, describeFault, formatFigure, loadByService, VERDICTS } from './columns.ts'
+import { columnsOf, describeFault, formatFigure, loadByService, sharedFaults, VERDICTS } from './columns.ts'
 import type { Finding, Report, Run } from './types.ts'
 
 const WIDTH = 100
 const BARS = '▁▂▃▄▅▆▇█'
-const SPARK_LENGTH = 20
+const SPARK_LENGTH = 17
 
 /** The first row is the heading. The first column is aligned left, and the others right. */
 export function renderTable(rows: readonly (readonly string[])[]): string {
@@ -17,12 +17,10 @@ export function renderTable(rows: readonly (readonly string[])[]): string {
 }
 
 export function renderTerminal({ title, description, facts = [], findings = [], runs }: Report): string {
-  const faults = runs[0]?.timeline?.faults ?? []
   const loads = loadByService(runs)
-  const shared = runs.every(({ timeline }) => JSON.stringify(timeline?.faults) === JSON.stringify(faults))
   return [
     [title, description ?? '', facts.join(' · ')].filter(Boolean).map(wrap('')).join('\n'),
-    shared && faults.map(describeFault).map(wrap('  ')).join('\n'),
+    sharedFaults(runs)?.map(describeFault).map(wrap('  ')).join('\n'),
     runs.length > 0 && runsTable(runs),
     loads.length > 0 && renderTable(loads),
     findings.map(renderFinding).join('\n'),

@@ -33,11 +33,12 @@ ${USUAL}
   A thousand clients reconnect at the same instant, while the service is still restarting. It takes 100 requests
   at a time. Without jitter they come back in waves, and most of each wave is turned away.
 durationMs: 10000
+stepMs: 100 # of the charts
 clients:
   rate: 0 # only the burst
   count: 1000
 services:
-  sessions: { workers: 100, capacity: 100, latencyMs: 40, guard: { concurrency: 100 } }
+  sessions: { workers: 100, capacity: 100, latencyMs: 40 }
 faults:
   - { kind: restart, atMs: 500, forMs: 1000 }
   - { kind: burst, atMs: 600, calls: 1000 }
@@ -92,7 +93,6 @@ services:
   orders: { workers: 10, latencyMs: 40 } # 250 requests a second
 faults:
   - { kind: slow, latencyMs: 200, atMs: 5000, forMs: 3000 }
-${USUAL}
 `,
 
   overload: `description: >-

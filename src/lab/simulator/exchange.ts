@@ -1,27 +1,22 @@
 import type { Attempt } from '../../core/attempt.ts'
 import { classifyStatus } from '../../core/classify-status.ts'
-import type { Failure } from '../../core/failure.ts'
 import type { HeaderReader } from '../../core/retry-after.ts'
-import type { Visit } from '../../guard/visit.ts'
+import type { Scope } from '../../core/scope.ts'
+import { writeAttemptHeaders } from '../../http/outgoing.ts'
 
 export type Headers = Readonly<Record<string, string>>
 
-/** What comes back for a request: an HTTP answer, or a connection that failed. */
 export interface Reply {
   readonly status: number
   readonly headers?: Headers
-  readonly failure?: Failure
 }
 
 export const OK: Reply = { status: 200 }
+export const REFUSED = Object.assign(new Error('connect ECONNREFUSED'), { code: 'ECONNREFUSED', syscall: 'connect' })
+export const DROPPED = Object.assign(new Error('socket hang up'), { code: 'ECONNRESET' })
 
-export const readerOf =
-  (headers: Headers | undefined): HeaderReader =>
-  (name) =>
-    headers?.[name]
-
-export const failureOf = ({ status, headers, failure }: Reply): Failure | undefined =>
-  failure ?? (status < 400 ? undefined : classifyStatus(status, readerOf(headers)))
+const NO_HEADERS: HeaderReader = () => undefined
+export const readerOf = (headers: Headers | undefined): HeaderReader => (headers ? (name) => headers[name] : NO_HEADERS)
 
 /** Why a call is made: a client's need, or a request that a service is handling. */
 export interface Cause {
@@ -31,19 +26,61 @@ export interface Cause {
   readonly isWanted: boolean
   /** The work that it asks for, in place of the service's own latency. */
   readonly latencyMs?: number
-  /** The scope of the calls that it makes. */
-  readonly visit?: Visit
-  /** The call has ended. `gaveUp` is why, if the engine gave up. */
-  onResult(reply: Reply | undefined, gaveUp: string | undefined): void
+  /** Surrounds the calls that it makes. */
+  readonly scope?: Scope
 }
 
-/** One attempt, as the server sees it. */
-export interface Request {
-  readonly attempt: Attempt<Reply>
-  readonly headers: Headers | undefined
-  readonly cause: Cause
+/** What kind of request travels along an edge. */
+export interface Manner {
   readonly method: string
   readonly keyed: boolean
+  /** Whether attempts carry the headers that tell the next hop about them. */
+  readonly announces: boolean
+}
+
+/** One attempt on its connection. */
+export class Request {
+  readonly attempt: Attempt<Reply>
+  readonly cause: Cause
+  readonly manner: Manner
+  readonly headers: Headers | undefined
+  /** The caller has closed the connection. */
+  closed = false
+  /** The server sets this to hear of it. */
+  onClose: (() => void) | undefined
+
+  constructor(attempt: Attempt<Reply>, cause: Cause, manner: Manner) {
+    this.attempt = attempt
+    this.cause = cause
+    this.manner = manner
+    attempt.onAbandon = () => this.onAbandon()
+    if (!manner.announces) return
+    const headers: Record<string, string> = {}
+    writeAttemptHeaders(attempt, (name, value) => {
+      headers[name] = value
+    })
+    this.headers = headers
+  }
+
+  get isWanted(): boolean {
+    return !this.attempt.abandoned && this.cause.isWanted
+  }
+
+  onReply(reply: Reply | Error): void {
+    if (reply instanceof Error) return this.attempt.fail(reply)
+    const { status, headers } = reply
+    this.attempt.status = status
+    this.attempt.answer(reply, status < 400 ? undefined : classifyStatus(status, readerOf(headers), this.manner.keyed))
+  }
+
+  onAbandon(): void {
+    this.close()
+  }
+
+  close(): void {
+    this.closed = true
+    this.onClose?.()
+  }
 }
 
 export interface Endpoint {

@@ -1,32 +1,46 @@
 import { basename } from 'node:path'
 import { fail } from '../../config/error.ts'
-import { loadConfig } from '../../config/load.ts'
-import type { Route, Server, Upstream } from '../../config/types.ts'
+import { loadConfig, parseConfig } from '../../config/load.ts'
+import type { GatewayConfig, Route, Upstream } from '../../config/types.ts'
 import { suggest } from '../../config/validate.ts'
-import type { PolicyOptions } from '../../core/options.ts'
 
-/** A gateway that a strategy puts before one service. */
+/** One route of a gateway, which a strategy puts before one service. */
 export interface GatewaySpec {
   readonly service: string
-  readonly policy: PolicyOptions
-  /** The service's replicas take these weights and roles, in order. */
-  readonly servers?: readonly Server[]
-  readonly route?: Route
-  /** Which file and route it came from. */
+  readonly route: Route
+  /** The service's replicas take the weights and roles of its servers, in order. */
+  readonly upstream: Upstream
+  /** Whether it believes a caller that says it retries. */
+  readonly trustsCallers: boolean
+  /** The file and route that it came from. */
   readonly origin?: string
 }
 
-/** Takes one route of a real configuration. Throws if `routeName` does not settle which. */
-export function readGateway(file: string, routeName: string | undefined): Omit<GatewaySpec, 'service'> {
-  const { routes, upstreams } = loadConfig(file)
-  const proxied = routes.filter(({ upstream }) => upstream !== undefined)
+type Unplaced = Omit<GatewaySpec, 'service'>
+
+/** Takes one route of a real configuration. Throws a `ConfigError` if `routeName` does not settle which. */
+export function readGateway(file: string, routeName: string | undefined): Unplaced {
+  const config = loadConfig(file)
+  const proxied = config.routes.filter(({ upstream }) => upstream !== undefined)
   const names = proxied.map(({ name }) => name)
-  const [route, ...others] = proxied.filter(({ name }) => routeName === undefined || name === routeName)
-  if (proxied.length === 0) fail({ file }, `it has no route to an upstream`)
-  if (!route) fail({ file }, `it has no route named "${routeName}"; ${suggest(routeName ?? '', names)}`)
-  if (others.length > 0) fail({ file }, `it has several routes; choose a route by name: ${names.join(', ')}`)
-  const { servers, concurrency, budget, breaker } = upstreams[route.upstream as string] as Upstream
-  const { deadlineMs, attempts, attemptTimeoutMs, backoff, layer } = route
-  const policy = { concurrency, budget, breaker, deadlineMs, attempts, attemptTimeoutMs, backoff, layer }
-  return { policy, servers, route, origin: `${basename(file)}, route ${route.name}` }
+  const route = proxied.find(({ name }) => routeName === undefined || name === routeName)
+  if (proxied.length === 0) fail({ file }, 'no route leads to an upstream')
+  if (!route) fail({ file }, `no route is named "${routeName}"; ${suggest(routeName ?? '', names)}`)
+  if (routeName === undefined && names.length > 1) {
+    fail({ file }, `it has several routes; choose one with --route, or route: in a scenario: ${names.join(', ')}`)
+  }
+  return { ...take(config, route), origin: `${basename(file)}, route ${route.name}` }
 }
+
+export function defaultGateway(): Unplaced {
+  // Nothing is ever sent to this address.
+  const upstreams = { service: { servers: 'http://service.invalid' } }
+  const config = parseConfig({ upstreams, routes: [{ path: '/', upstream: 'service' }] })
+  return take(config, config.routes[0] as Route)
+}
+
+const take = ({ upstreams, trustedProxies }: GatewayConfig, route: Route): Unplaced => ({
+  route,
+  upstream: upstreams[route.upstream as string] as Upstream,
+  trustsCallers: trustedProxies.length > 0,
+})

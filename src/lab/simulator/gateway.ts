@@ -1,58 +1,149 @@
-import type { Clock } from '../../core/clock.ts'
+import type { Attempt } from '../../core/attempt.ts'
+import { Call } from '../../core/call.ts'
 import { Dependency } from '../../core/dependency.ts'
-import { resolveOptions } from '../../core/options.ts'
+import type { Settings } from '../../core/options.ts'
 import { Replica, Replicas } from '../../core/replicas.ts'
-import { Visit } from '../../guard/visit.ts'
-import { requestSafety } from '../../http/outgoing.ts'
-import { call } from './caller.ts'
-import { type Endpoint, type Request, readerOf } from './exchange.ts'
+import { Scope } from '../../core/scope.ts'
+import type { Safety, Work } from '../../core/work.ts'
+import {
+  answerFailure,
+  forbidsRetry,
+  isRetried,
+  routeSafety,
+  routeSettings,
+  type Surroundings,
+  slotHeldMs,
+  upstreamSettings,
+} from '../../gateway/policy.ts'
+import { callProblem } from '../../gateway/problem.ts'
+import { SHOULD_RETRY } from '../../http/headers.ts'
+import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
+import { type Cause, type Endpoint, type Headers, type Reply, Request, readerOf } from './exchange.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
 import type { Network } from './network.ts'
 
-class Upstream extends Replica {
-  declare endpoint: Endpoint
-}
+type Member = Replica & { readonly endpoint: Endpoint }
 
-/** The gateway's policy and choice of replica. It has no work of its own, and never fails. */
+/** The gateway's rules on the simulated network. It takes no time, and never fails. */
 export class Gateway implements Endpoint {
+  readonly spec: GatewaySpec
+  readonly network: Network
+  readonly settings: Settings
   readonly dependency: Dependency
-  readonly #spec: GatewaySpec
-  readonly #network: Network
-  readonly #chosen: Endpoint = { receive: (request) => (request.attempt.replica as Upstream).endpoint.receive(request) }
 
-  constructor(spec: GatewaySpec, endpoints: Endpoint[], network: Network, world: { clock: Clock; random(): number }) {
-    const members = endpoints.map((endpoint, index) => {
-      const { weight, backup } = spec.servers?.[index] ?? {}
-      return Object.assign(new Upstream(`${index + 1}`, weight, backup), { endpoint })
+  constructor(spec: GatewaySpec, endpoints: Endpoint[], network: Network, around: Surroundings) {
+    const members = endpoints.map((endpoint, index): Member => {
+      const { weight, backup } = spec.upstream.servers[index] ?? {}
+      return Object.assign(new Replica(`${index + 1}`, weight, backup), { endpoint })
     })
-    this.dependency = new Dependency(resolveOptions({ ...spec.policy, ...world }), new Replicas(members))
-    this.#spec = spec
-    this.#network = network
+    this.spec = spec
+    this.network = network
+    this.settings = routeSettings(spec.route, around)
+    this.dependency = new Dependency(upstreamSettings(spec.service, spec.upstream, around), new Replicas(members))
   }
 
   receive(request: Request): void {
-    const { attempt, cause, method, keyed } = request
-    const { route } = this.#spec
-    const network = this.#network
-    const visit = new Visit(this.dependency.settings.clock, readerOf(request.headers))
-    const safety = requestSafety(method, keyed && route?.idempotency === 'upstream', route?.idempotent)
-    const forwarded = call(
-      this.dependency,
-      { network, to: this.#chosen, method, keyed, safety, announces: true },
-      {
-        measured: cause.measured,
-        latencyMs: cause.latencyMs,
-        visit,
-        get isWanted() {
-          return !attempt.abandoned && cause.isWanted
-        },
-        onResult(reply, gaveUp) {
-          const status = reply?.status ?? (gaveUp === 'deadline' ? 504 : 503)
-          const amended = visit.respond(status, readerOf(reply?.headers))
-          network.reply(request, { status, headers: { ...reply?.headers, ...amended?.headers } })
-        },
-      },
-    )
-    if (safety === 'safe') attempt.onAbandon = () => forwarded.cancel('the caller left')
+    new Forwarding(this, request).start()
+  }
+}
+
+/** One request, as the work of one call. */
+class Forwarding implements Work<Reply>, Cause {
+  readonly safety: Safety
+  readonly measured: boolean
+  readonly latencyMs: number | undefined
+  readonly scope: Scope
+  readonly gateway: Gateway
+  retriesUntil = Infinity
+  readonly #request: Request
+  #leg: Leg | undefined
+
+  constructor(gateway: Gateway, request: Request) {
+    const { route, trustsCallers } = gateway.spec
+    const { clock } = gateway.settings
+    const header = readerOf(request.headers)
+    const failFast = trustsCallers && readRetriedAbove(header) ? 'above' : undefined
+    this.safety = routeSafety(route, request.manner.method, request.manner.keyed)
+    this.measured = request.cause.measured
+    this.latencyMs = request.cause.latencyMs
+    this.scope = new Scope(undefined, clock, clock.now() + readTimeoutMs(header), failFast)
+    this.gateway = gateway
+    this.#request = request
+  }
+
+  get isWanted(): boolean {
+    return this.#request.isWanted
+  }
+
+  get replayable(): boolean {
+    return this.scope.clock.now() <= this.retriesUntil
+  }
+
+  start(): void {
+    const call = new Call(this.gateway.dependency, this.gateway.settings, this, this.scope)
+    this.#request.onClose = () => call.cancel(undefined)
+    call.start()
+    if (this.#request.closed) call.cancel(undefined)
+  }
+
+  send(attempt: Attempt<Reply>): void {
+    const { spec, network } = this.gateway
+    if (attempt.number === 1) this.retriesUntil = attempt.sentAt + (spec.route.retryWindowMs ?? Infinity)
+    this.#leg?.stopLingering()
+    this.#leg = new Leg(attempt, this, { ...this.#request.manner, announces: true })
+    network.send(this.#leg, (attempt.replica as Member).endpoint)
+  }
+
+  resolve({ status, headers }: Reply, call: Call<Reply>): void {
+    this.#reply(status, headers, call)
+  }
+
+  reject(error: unknown, call: Call<Reply>): void {
+    const { status, headers: list = [] } = callProblem(error)
+    const headers = Object.fromEntries(list.flatMap((name, index) => (index % 2 ? [] : [[name, list[index + 1]]])))
+    this.#reply(status, headers, call)
+  }
+
+  #reply(status: number, headers: Headers | undefined, call: Call<Reply>): void {
+    const isFinal = status >= 500 && forbidsRetry(this.scope, call, this.#request.manner.keyed)
+    const reply = { status, headers: isFinal ? { ...headers, [SHOULD_RETRY]: 'false' } : headers }
+    this.gateway.network.reply(this.#request, reply)
+  }
+}
+
+/** An attempt on its way to a replica. One that the call gives up may linger, and keep its slot. */
+class Leg extends Request {
+  declare readonly cause: Forwarding
+  #cancelLingering: (() => void) | undefined
+
+  override onReply(reply: Reply | Error): void {
+    const { attempt, cause } = this
+    const { route } = cause.gateway.spec
+    if (attempt.abandoned) return this.stopLingering()
+    if (reply instanceof Error) {
+      if (!isRetried(route, reply)) cause.retriesUntil = -Infinity
+      return attempt.fail(reply)
+    }
+    const { status, headers } = reply
+    attempt.status = status
+    attempt.answer(reply, status < 400 ? undefined : answerFailure(route, status, readerOf(headers), cause.safety))
+  }
+
+  override onAbandon(): void {
+    const { attempt, cause } = this
+    const { spec, dependency } = cause.gateway
+    if (!isRetried(spec.route, 'timeout')) cause.retriesUntil = -Infinity
+    const heldMs = slotHeldMs(attempt, spec.route, attempt.clock.now())
+    if (heldMs < 1) return this.close()
+    dependency.queue.active++
+    this.#cancelLingering = attempt.clock.setTimer(() => this.stopLingering(), heldMs)
+  }
+
+  stopLingering(): void {
+    if (!this.#cancelLingering) return
+    this.#cancelLingering()
+    this.#cancelLingering = undefined
+    this.close()
+    this.cause.gateway.dependency.queue.release(this.attempt.clock.now())
   }
 }

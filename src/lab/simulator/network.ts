@@ -1,5 +1,5 @@
 import type { Clock } from '../../core/clock.ts'
-import { type Endpoint, failureOf, type Reply, type Request } from './exchange.ts'
+import type { Endpoint, Reply, Request } from './exchange.ts'
 
 /** Retries multiply without bound in some scenarios, and no check beforehand can tell in which. */
 export const MAX_IN_FLIGHT = 1_000_000
@@ -28,13 +28,10 @@ export class Network {
     }, this.#delayMs)
   }
 
-  reply({ attempt }: Request, reply: Reply): void {
+  /** An error is a connection that was refused or broke. */
+  reply(request: Request, reply: Reply | Error): void {
     this.#answered++
-    if (attempt.abandoned) return
-    this.#clock.setTimer(() => {
-      attempt.status = reply.failure ? undefined : reply.status
-      attempt.answer(reply, failureOf(reply))
-    }, this.#delayMs)
+    if (!request.closed) this.#clock.setTimer(() => request.onReply(reply), this.#delayMs)
   }
 
   #checkSize(): void {

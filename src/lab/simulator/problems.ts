@@ -6,6 +6,7 @@ import { guardFor } from './strategy.ts'
 
 /** For one strategy, before any retry. */
 export const MAX_REQUESTS = 20_000_000
+const MAX_STEPS = 2000
 
 /** What is wrong with a scenario whose every value is well formed. Each check relies on those before it. */
 export function problemsOf(scenario: Scenario): Problem[] {
@@ -84,7 +85,10 @@ function* strategyProblems({ strategies, services }: Scenario): Generator<Proble
   }
 }
 
-function* sizeProblems({ clients, services, faults, durationMs }: Scenario): Generator<Problem> {
+function* sizeProblems({ clients, services, faults, durationMs, stepMs }: Scenario): Generator<Problem> {
+  if (stepMs && durationMs / stepMs > MAX_STEPS) {
+    yield { path: ['stepMs'], message: `makes more than the limit of ${MAX_STEPS} points` }
+  }
   const known = new Map<string, number>()
   const requestsFor = (name: string): number => {
     const { calls = [] } = services[name] ?? {}

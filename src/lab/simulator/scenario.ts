@@ -2,7 +2,7 @@ import { basename, dirname, extname, resolve } from 'node:path'
 import { readDocument, type Source } from '../../config/document.ts'
 import { ConfigError } from '../../config/error.ts'
 import { placed, validate } from '../../config/validate.ts'
-import { type GatewaySpec, readGateway } from './gateway-spec.ts'
+import { defaultGateway, type GatewaySpec, readGateway } from './gateway-spec.ts'
 import { problemsOf } from './problems.ts'
 import { type ClientsSpec, type ScenarioFile, type ScenarioInput, type StrategySpec, scenarioSchema } from './schema.ts'
 import { STYLE_TEXT, type Strategy } from './strategy.ts'
@@ -37,8 +37,10 @@ function build({ data, locate }: Source, defaultName: string, directory: string)
   const dependency = file.dependency ?? names.findLast((name) => !file.services[name]?.calls) ?? entry
 
   function toGateway({ config, route, service, policy }: StrategySpec['gateway'] & {}): GatewaySpec {
-    const read = config === undefined ? undefined : readGateway(resolve(directory, config), route)
-    return { ...read, service: service ?? dependency, policy: { ...read?.policy, ...policy } }
+    const read = config === undefined ? defaultGateway() : readGateway(resolve(directory, config), route)
+    // Route and upstream each read only their own options.
+    const overridden = { route: { ...read.route, ...policy }, upstream: { ...read.upstream, ...policy } }
+    return { ...read, ...overridden, service: service ?? dependency }
   }
 
   function toStrategy({ name, like, policy, guard, gateway }: StrategySpec): Strategy {

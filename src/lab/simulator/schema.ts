@@ -112,7 +112,7 @@ const gateway = v.strictObject({
   config: v.optional(text),
   route: v.optional(text),
   service: v.optional(name),
-  policy: v.nullish(policy, {}),
+  policy: v.nullish(v.omit(policy, ['wait']), {}),
 })
 
 const strategy = v.strictObject({
@@ -129,6 +129,7 @@ export const scenarioSchema = v.strictObject({
   description: v.optional(text),
   seed: v.optional(wholeNumber(0, 2 ** 32 - 1), 1),
   durationMs: wholeNumber(100, 7 * DAY_MS),
+  stepMs: v.optional(wholeNumber(1)),
   networkMs: v.optional(numberBy(['from 0.01 to 60000', (ms) => Number(ms) >= 0.01 && Number(ms) <= 60_000]), 0.5),
   clients: atMost(20, clients),
   services: v.pipe(

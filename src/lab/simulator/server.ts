@@ -1,23 +1,19 @@
 import type { Call } from '../../core/call.ts'
 import type { Clock } from '../../core/clock.ts'
 import type { Dependency } from '../../core/dependency.ts'
-import { BROKEN, NOT_SENT } from '../../core/failure.ts'
 import type { Answer } from '../../guard/answers.ts'
 import type { Entrant, Guard } from '../../guard/guard.ts'
 import { Visit } from '../../guard/visit.ts'
 import type { Fault } from '../fault.ts'
 import type { FaultyService, Job } from '../faulty-service.ts'
-import { call, type Route } from './caller.ts'
-import { type Cause, type Endpoint, type Headers, OK, type Reply, type Request, readerOf } from './exchange.ts'
+import { type Caller, type Edge, newCall } from './caller.ts'
+import { DROPPED, REFUSED, type Endpoint, type Headers, OK, type Reply, type Request, readerOf } from './exchange.ts'
 import type { Network } from './network.ts'
-
-const REFUSED: Reply = { status: 502, failure: NOT_SENT }
-const DROPPED: Reply = { status: 502, failure: BROKEN }
 
 /** What lives in a server's memory, and so starts afresh after a restart. */
 export interface Process {
   readonly guard: Guard | undefined
-  readonly calls: readonly { readonly dependency: Dependency; readonly route: Route }[]
+  readonly calls: readonly { readonly dependency: Dependency; readonly edge: Edge }[]
 }
 
 /** Counts for one service, over all its replicas. */
@@ -57,9 +53,9 @@ export class Server implements Endpoint {
 }
 
 /** One request's way through a server. Its calls go one after another, and the first failure ends it. */
-class Handler implements Entrant, Job, Cause {
+class Handler implements Entrant, Job, Caller {
   readonly measured: boolean
-  readonly visit: Visit | undefined
+  readonly scope: Visit | undefined
   readonly #server: ServerOptions
   readonly #process: Process
   readonly #request: Request
@@ -69,22 +65,21 @@ class Handler implements Entrant, Job, Cause {
 
   constructor({ options, process }: Server, request: Request) {
     this.measured = request.cause.measured
-    this.visit = process.guard && new Visit(options.clock, readerOf(request.headers))
+    this.scope = process.guard && new Visit(options.clock, readerOf(request.headers))
     this.#server = options
     this.#process = process
     this.#request = request
   }
 
   get isWanted(): boolean {
-    return !this.#request.attempt.abandoned && this.#request.cause.isWanted
+    return this.#request.isWanted
   }
 
   start(): void {
-    const { visit } = this
+    const visit = this.scope
     if (!visit) return this.admit()
-    const { attempt } = this.#request
-    if (attempt.abandoned) visit.disconnect()
-    else attempt.onAbandon = () => visit.disconnect()
+    if (this.#request.closed) visit.disconnect()
+    else this.#request.onClose = () => visit.disconnect()
     this.#process.guard?.enter(visit, this)
   }
 
@@ -106,7 +101,10 @@ class Handler implements Entrant, Job, Cause {
     const done = this.#done
     if (!done) return
     const next = reply?.status === 200 ? this.#process.calls[this.#callsMade++] : undefined
-    if (next) return this.#callNext(next)
+    if (next) {
+      this.#call = newCall(next.dependency, next.edge, this)
+      return this.#call.start()
+    }
     if (this.measured) {
       this.#server.tally.finished++
       if (!this.isWanted) this.#server.tally.wasted++
@@ -123,19 +121,15 @@ class Handler implements Entrant, Job, Cause {
     this.#done = undefined
     this.#call?.cancel(DROPPED)
     this.#server.network.reply(this.#request, DROPPED)
-    this.visit?.finish()
-  }
-
-  #callNext({ dependency, route }: Process['calls'][number]): void {
-    this.#call = call(dependency, route, this)
+    this.scope?.finish()
   }
 
   #respond(status: number, headers: Headers | undefined): void {
-    const amended = this.visit?.respond(status, headers && readerOf(headers))
+    const amended = this.scope?.respond(status, readerOf(headers))
     const reply = amended
       ? { status: amended.status, headers: { ...headers, ...amended.headers } }
       : { status, headers }
     this.#server.network.reply(this.#request, reply)
-    this.visit?.finish()
+    this.scope?.finish()
   }
 }

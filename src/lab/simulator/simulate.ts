@@ -1,9 +1,10 @@
 import { Dependency } from '../../core/dependency.ts'
+import type { Reason } from '../../core/failure.ts'
 import { startLoad } from '../load.ts'
 import { formatMs } from '../report/columns.ts'
 import { Recorder } from '../report/recorder.ts'
 import type { Report, Run } from '../report/types.ts'
-import { call } from './caller.ts'
+import { newCall } from './caller.ts'
 import { spansOf } from './faults.ts'
 import { sampler } from './latency.ts'
 import { TooLargeError } from './network.ts'
@@ -20,7 +21,7 @@ export interface CallResult {
   readonly endedAt: number
   readonly succeeded: boolean
   /** Why the engine gave up, if it did. */
-  readonly reason: string | undefined
+  readonly reason: Reason | undefined
 }
 
 export interface Observers {
@@ -72,7 +73,7 @@ class Simulation {
     this.#scenario = scenario
     this.#strategy = strategy
     this.#observers = observers
-    this.#recorder = new Recorder(scenario.durationMs)
+    this.#recorder = new Recorder(scenario.durationMs, scenario.stepMs)
     this.#system = new System(scenario, strategy, () => this.#recorder.request(this.#system.clock.now()))
   }
 
@@ -123,29 +124,30 @@ class Simulation {
     const { clock } = this.#system
     const random = this.#system.newRandom()
     const begin = this.#clientsOf(spec, group, random)
+    const anyone = () => begin(Math.floor(random() * spec.count))
     const surges = faults.filter((fault) => fault.kind === 'surge')
     const lengthMs = durationMs + MAX_TAIL_MS
     const load = { rate: spec.rate, durationMs: lengthMs, intervalMs: lengthMs, maxPending: Infinity, surges, clock }
-    if (spec.rate > 0) startLoad({ ...load, random: spec.arrivals === 'poisson' ? random : undefined }, begin, () => {})
+    if (spec.rate > 0) startLoad({ ...load, random: spec.arrivals === 'poisson' ? random : undefined }, anyone, () => {})
     for (const fault of group === 0 ? faults : []) {
       if (fault.kind !== 'burst') continue
       clock.setTimer(() => {
-        for (let index = 0; index < fault.calls; index++) begin()
+        for (let index = 0; index < fault.calls; index++) begin(index)
       }, fault.atMs)
     }
   }
 
   /** Returns a function that makes one of the group's clients begin a call. */
-  #clientsOf(spec: ClientsSpec, group: number, random: () => number): () => void {
+  #clientsOf(spec: ClientsSpec, group: number, random: () => number): (client: number) => void {
     const { durationMs, dependency } = this.#scenario
     const { clock, services } = this.#system
-    const { settings, route } = this.#system.connect(spec)
+    const { settings, edge } = this.#system.connect(spec)
     const clients = Array.from({ length: spec.oneShot ? 0 : spec.count }, () => new Dependency(settings))
     if (spec.service === dependency && !spec.background && !services.get(dependency)?.gateway) {
       for (const client of clients) this.#directClients.push(client)
     }
     const drawLatency = spec.latencyMs === undefined ? undefined : sampler(spec.latencyMs, random)
-    return () => {
+    return (client) => {
       const startedAt = clock.now()
       const withinRun = startedAt < durationMs
       const measured = withinRun && !spec.background
@@ -154,7 +156,7 @@ class Simulation {
       }
       if (withinRun) this.#awaited++
       if (measured) this.#recorder.call(startedAt)
-      call(clients[Math.floor(random() * clients.length)] ?? new Dependency(settings), route, {
+      newCall(clients[client % clients.length] ?? new Dependency(settings), edge, {
         measured,
         isWanted: true,
         latencyMs: drawLatency?.(),
@@ -166,7 +168,7 @@ class Simulation {
           if (measured && succeeded) this.#recorder.success(startedAt, clock.now())
           this.#observers.onCall?.({ group, startedAt, endedAt: clock.now(), succeeded, reason })
         },
-      })
+      }).start()
     }
   }
 }

@@ -14,10 +14,10 @@ export interface Strategy extends Pick<StrategySpec, 'policy' | 'guard'> {
 export const STYLE_TEXT: Record<Style, readonly [name: string, description: string]> = {
   none: ['no retries', 'Each call is sent once.'],
   fixed: ['fixed interval', 'Every layer retries after the same wait.'],
-  exponential: ['exponential', 'Every layer retries, and doubles the wait each time.'],
-  jitter: ['full jitter', 'Every layer retries, after a random share of a doubling wait.'],
+  exponential: ['exponential', 'Every layer retries, doubling the wait each time.'],
+  jitter: ['full jitter', 'Every layer retries, after a random, growing wait.'],
   breaker: ['textbook breaker', 'Full jitter, and 5 failures in a row stop all calls for 10 s.'],
-  stormless: ['stormless', 'Budget, breaker, shared deadlines and one retrying layer.'],
+  stormless: ['stormless', 'Budget, breaker, deadlines, one retrying layer.'],
 }
 
 const TEXTBOOK_BREAKER = { failures: 5, cooldownMs: 10_000, holdMs: 0 }

@@ -4,7 +4,7 @@ import { Guard } from '../../guard/guard.ts'
 import { FaultyService } from '../faulty-service.ts'
 import { seededRandom } from '../random.ts'
 import { VirtualClock } from '../virtual-clock.ts'
-import type { Route } from './caller.ts'
+import type { Edge } from './caller.ts'
 import type { Endpoint } from './exchange.ts'
 import { faultsOf } from './faults.ts'
 import { Gateway } from './gateway.ts'
@@ -49,12 +49,12 @@ export class System {
     return seededRandom(this.#seeds() * 2 ** 32)
   }
 
-  connect({ service, method, keyed, policy }: EdgeSpec): { settings: Settings; route: Route } {
+  connect({ service, method, keyed, policy }: EdgeSpec): { settings: Settings; edge: Edge } {
     const options = { ...policyFor(this.#strategy, policy), clock: this.clock, random: this.#policyRandom }
     const announces = this.#strategy.like === 'stormless'
     return {
       settings: resolveOptions(options),
-      route: { network: this.#network, to: this.#service(service).front, method, keyed, announces },
+      edge: { network: this.#network, to: this.#service(service).front, method, keyed, announces },
     }
   }
 
@@ -64,7 +64,7 @@ export class System {
     if (gateway) return [gateway.dependency]
     return [...this.services.values()]
       .flatMap(({ servers }) => servers.flatMap(({ process }) => process.calls))
-      .filter(({ route }) => route.to === front)
+      .filter(({ edge }) => edge.to === front)
       .map(({ dependency }) => dependency)
   }
 
@@ -87,8 +87,8 @@ export class System {
       }),
     )
     const wanted = this.#strategy.gateway
-    const world = { clock: this.clock, random: this.#policyRandom }
-    const gateway = wanted?.service === name ? new Gateway(wanted, endpoints, this.#network, world) : undefined
+    const around = { clock: this.clock, random: this.#policyRandom }
+    const gateway = wanted?.service === name ? new Gateway(wanted, endpoints, this.#network, around) : undefined
     const balancer = atRandom(endpoints, this.newRandom())
     const service = { servers, tally, gateway, front: gateway ?? balancer }
     this.services.set(name, service)
@@ -111,7 +111,7 @@ export class System {
       tally,
       boot: () => ({
         guard: guard && new Guard({ ...guard, clock }),
-        calls: edges.map(({ settings, route }) => ({ dependency: new Dependency(settings), route })),
+        calls: edges.map(({ settings, edge }) => ({ dependency: new Dependency(settings), edge })),
       }),
     })
   }
