@@ -1,7 +1,15 @@
 import { html } from '../../charts/html.ts'
 import { renderPage } from '../../charts/page.ts'
 import type { Chart, Draw } from '../../charts/types.ts'
-import { type Column, columnsOf, describeFault, formatFigure, loadByService, sharedFaults, VERDICTS } from './columns.ts'
+import {
+  type Column,
+  columnsOf,
+  describeFault,
+  formatFigure,
+  loadByService,
+  sharedFaults,
+  VERDICTS,
+} from './columns.ts'
 import { chartsOf } from './run-charts.ts'
 import type { Finding, Report, Run } from './types.ts'
 

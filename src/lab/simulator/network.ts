@@ -2,8 +2,8 @@ import type { Clock } from '../../core/clock.ts'
 import type { Endpoint, Reply, Request } from './exchange.ts'
 
 /** Retries multiply without bound in some scenarios, and no check beforehand can tell in which. */
-export const MAX_IN_FLIGHT = 1_000_000
-export const MAX_SENT = 200_000_000
+export const MAX_IN_FLIGHT = 500_000
+const MAX_SENT = 200_000_000
 
 /** The run grew past a limit. */
 export class TooLargeError extends Error {}

@@ -5,7 +5,8 @@ import type { Scenario } from './scenario.ts'
 import { guardFor } from './strategy.ts'
 
 /** For one strategy, before any retry. */
-export const MAX_REQUESTS = 20_000_000
+const MAX_REQUESTS = 20_000_000
+const MAX_RATE = 1_000_000
 const MAX_STEPS = 2000
 
 /** What is wrong with a scenario whose every value is well formed. Each check relies on those before it. */
@@ -85,38 +86,48 @@ function* strategyProblems({ strategies, services }: Scenario): Generator<Proble
   }
 }
 
-function* sizeProblems({ clients, services, faults, durationMs, stepMs }: Scenario): Generator<Problem> {
+function* sizeProblems(scenario: Scenario): Generator<Problem> {
+  const { clients, faults, durationMs, stepMs } = scenario
   if (stepMs && durationMs / stepMs > MAX_STEPS) {
     yield { path: ['stepMs'], message: `makes more than the limit of ${MAX_STEPS} points` }
   }
-  const known = new Map<string, number>()
-  const requestsFor = (name: string): number => {
-    const { calls = [] } = services[name] ?? {}
-    if (!known.has(name))
-      known.set(
-        name,
-        calls.reduce((total, { service }) => total + requestsFor(service), 1),
-      )
-    return known.get(name) as number
+  const phases = phasesOf(scenario)
+  const peak = Math.max(...phases.map(({ times }) => times)) * sum(clients.map(({ rate }) => rate))
+  if (peak > MAX_RATE) {
+    yield { path: ['clients'], message: `make ${count(peak)} calls a second, and the limit is ${count(MAX_RATE)}` }
   }
-
-  const surges = faults.filter((fault) => fault.kind === 'surge')
-  const changes = [0, ...surges.flatMap((surge) => [startOf(surge), endOf(surge)])].filter((ms) => ms < durationMs)
-  const seconds = [...new Set(changes)]
-    .sort((a, b) => a - b)
-    .reduce((total, fromMs, index, all) => {
-      const times = surges.reduce((product, surge) => product * (covers(surge, fromMs) ? surge.times : 1), 1)
-      return total + (times * ((all[index + 1] ?? durationMs) - fromMs)) / 1000
-    }, 0)
-  const bursts = faults.reduce((total, fault) => total + (fault.kind === 'burst' ? fault.calls : 0), 0)
-  const requests = clients.reduce(
-    (total, { rate, service }, index) => total + (rate * seconds + (index === 0 ? bursts : 0)) * requestsFor(service),
-    0,
+  const seconds = sum(phases.map(({ times, ms }) => (times * ms) / 1000))
+  const bursts = sum(faults.map((fault) => (fault.kind === 'burst' ? fault.calls : 0)))
+  const fanOut = fanOutIn(scenario)
+  const requests = sum(
+    clients.map(({ rate, service }, index) => (rate * seconds + (index ? 0 : bursts)) * fanOut(service)),
   )
   if (requests <= MAX_REQUESTS) return
-  const count = (value: number) => value.toLocaleString('en', { maximumFractionDigits: 0 })
-  yield {
-    path: ['durationMs'],
-    message: `makes ${count(requests)} requests before any retry, and the limit is ${count(MAX_REQUESTS)}; shorten it, or lower the rate`,
+  const excess = `makes ${count(requests)} requests before any retry, and the limit is ${count(MAX_REQUESTS)}`
+  yield { path: ['durationMs'], message: `${excess}; shorten it, or lower the rate` }
+}
+
+const sum = (values: number[]) => values.reduce((total, value) => total + value, 0)
+const count = (value: number) => value.toLocaleString('en', { maximumFractionDigits: 0 })
+
+/** The stretches of the run in which surges multiply the load by the same factor. */
+function phasesOf({ faults, durationMs }: Scenario): { ms: number; times: number }[] {
+  const surges = faults.filter((fault) => fault.kind === 'surge')
+  const changes = new Set([0, ...surges.flatMap((surge) => [startOf(surge), endOf(surge)])])
+  return [...changes]
+    .sort((a, b) => a - b)
+    .map((fromMs, index, all) => ({
+      ms: Math.max(0, Math.min(all[index + 1] ?? Infinity, durationMs) - fromMs),
+      times: surges.reduce((product, surge) => product * (covers(surge, fromMs) ? surge.times : 1), 1),
+    }))
+}
+
+/** Returns a function that counts the requests which one request to a service leads to, itself included. */
+function fanOutIn({ services }: Scenario): (name: string) => number {
+  const known = new Map<string, number>()
+  return function fanOut(name): number {
+    const requests = known.get(name) ?? 1 + sum((services[name]?.calls ?? []).map(({ service }) => fanOut(service)))
+    known.set(name, requests)
+    return requests
   }
 }

@@ -88,32 +88,40 @@ const period = { atMs, forMs: v.optional(numberBy(POSITIVE)) }
 const target = { ...period, service: v.optional(name), replica: v.optional(wholeNumber(1)) }
 const strike = { ...target, share: v.optional(numberBy(FRACTION)) }
 
+const times = numberBy(['from 0 to 1000', (factor) => Number(factor) >= 0 && Number(factor) <= 1000])
+
+const FAULT_KEYS = [...Object.keys(strike), 'status', 'retryAfterMs', 'latencyMs', 'times', 'calls']
+
+/** Another kind's key is refused as such, since "unknown" would be untrue. */
+function faultOf<Kind extends string, Entries extends v.ObjectEntries>(kind: Kind, entries: Entries) {
+  const refused = v.optional(v.never(`does not apply to ${kind}`))
+  const others: object = Object.fromEntries(FAULT_KEYS.map((key) => [key, refused]))
+  return v.strictObject({ kind: v.literal(kind), ...others, ...entries })
+}
+
 const fault = v.variant('kind', [
-  v.strictObject({
-    kind: v.literal('error'),
+  faultOf('error', {
     ...strike,
     status: v.optional(wholeNumber(400, 599), 503),
     retryAfterMs: v.optional(wholeNumber(1, DAY_MS)),
   }),
-  v.strictObject({ kind: v.literal('drop'), ...strike }),
-  v.strictObject({ kind: v.literal('hang'), ...strike }),
-  v.strictObject({
-    kind: v.literal('slow'),
-    ...strike,
-    latencyMs: v.optional(numberBy(FINITE)),
-    times: v.optional(numberBy(FINITE)),
-  }),
-  v.strictObject({ kind: v.literal('restart'), ...target }),
-  v.strictObject({ kind: v.literal('surge'), ...period, times: numberBy(FINITE) }),
-  v.strictObject({ kind: v.literal('burst'), atMs, calls: wholeNumber(1, 100_000) }),
+  faultOf('drop', strike),
+  faultOf('hang', strike),
+  faultOf('slow', { ...strike, latencyMs: v.optional(numberBy(FINITE)), times: v.optional(times) }),
+  faultOf('restart', target),
+  faultOf('surge', { ...period, times }),
+  faultOf('burst', { atMs, calls: wholeNumber(1, 100_000) }),
 ])
 
-const gateway = v.strictObject({
-  config: v.optional(text),
-  route: v.optional(text),
-  service: v.optional(name),
-  policy: v.nullish(v.omit(policy, ['wait']), {}),
-})
+const gateway = v.pipe(
+  v.strictObject({
+    config: v.optional(text),
+    route: v.optional(text),
+    service: v.optional(name),
+    policy: v.nullish(v.omit(policy, ['wait']), {}),
+  }),
+  v.check(({ config, route }) => route === undefined || config !== undefined, 'has a route but no config'),
+)
 
 const strategy = v.strictObject({
   name: v.optional(name),

@@ -7,7 +7,7 @@ import { Visit } from '../../guard/visit.ts'
 import type { Fault } from '../fault.ts'
 import type { FaultyService, Job } from '../faulty-service.ts'
 import { type Caller, type Edge, newCall } from './caller.ts'
-import { DROPPED, REFUSED, type Endpoint, type Headers, OK, type Reply, type Request, readerOf } from './exchange.ts'
+import { DROPPED, type Endpoint, type Headers, OK, REFUSED, type Reply, type Request, readerOf } from './exchange.ts'
 import type { Network } from './network.ts'
 
 /** What lives in a server's memory, and so starts afresh after a restart. */

@@ -7,7 +7,7 @@ import type { Report, Run } from '../report/types.ts'
 import { newCall } from './caller.ts'
 import { spansOf } from './faults.ts'
 import { sampler } from './latency.ts'
-import { TooLargeError } from './network.ts'
+import { MAX_IN_FLIGHT, TooLargeError } from './network.ts'
 import type { Scenario } from './scenario.ts'
 import type { ClientsSpec } from './schema.ts'
 import { describeStrategy, type Strategy } from './strategy.ts'
@@ -32,8 +32,7 @@ export interface Observers {
 }
 
 /** The longest wait, after the run's end, for the calls that began within it. */
-export const MAX_TAIL_MS = 60_000
-const MAX_OPEN_CALLS = 1_000_000
+const MAX_TAIL_MS = 60_000
 const SAMPLES_PER_STEP = 4
 
 /**
@@ -128,7 +127,8 @@ class Simulation {
     const surges = faults.filter((fault) => fault.kind === 'surge')
     const lengthMs = durationMs + MAX_TAIL_MS
     const load = { rate: spec.rate, durationMs: lengthMs, intervalMs: lengthMs, maxPending: Infinity, surges, clock }
-    if (spec.rate > 0) startLoad({ ...load, random: spec.arrivals === 'poisson' ? random : undefined }, anyone, () => {})
+    if (spec.rate > 0)
+      startLoad({ ...load, random: spec.arrivals === 'poisson' ? random : undefined }, anyone, () => {})
     for (const fault of group === 0 ? faults : []) {
       if (fault.kind !== 'burst') continue
       clock.setTimer(() => {
@@ -151,8 +151,8 @@ class Simulation {
       const startedAt = clock.now()
       const withinRun = startedAt < durationMs
       const measured = withinRun && !spec.background
-      if (++this.#open > MAX_OPEN_CALLS) {
-        throw new TooLargeError(`it had more than ${MAX_OPEN_CALLS.toLocaleString('en')} calls open`)
+      if (++this.#open > MAX_IN_FLIGHT) {
+        throw new TooLargeError(`it had more than ${MAX_IN_FLIGHT.toLocaleString('en')} calls open`)
       }
       if (withinRun) this.#awaited++
       if (measured) this.#recorder.call(startedAt)
