@@ -106,7 +106,7 @@ class Forwarding implements Work<Reply>, Cause {
 
   reject(error: unknown, call: Call<Reply>): void {
     const { status, headers: list = [] } = callProblem(error)
-    const headers = Object.fromEntries(list.flatMap((name, index) => (index % 2 ? [] : [[name, list[index + 1]]])))
+    const headers = Object.fromEntries(list.flatMap((name, index) => (index % 2 ? [] : [[name, `${list[index + 1]}`]])))
     this.#reply(status, headers, call)
   }
 

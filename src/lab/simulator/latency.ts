@@ -14,8 +14,10 @@ const spread = v.pipe(
   ),
 )
 
+const plain = v.lazy((input) => (typeof input === 'string' || typeof input === 'number' ? ms : spread))
+
 const mixture = v.pipe(
-  v.array(v.strictObject({ share: numberBy(FRACTION), ms: v.union([ms, spread]) })),
+  v.array(v.strictObject({ share: numberBy(FRACTION), ms: plain })),
   v.maxLength(100, 'has more than the limit of 100 parts'),
   v.check(
     (parts) => Math.abs(parts.reduce((total, { share }) => total + share, 0) - 1) < 1e-6,
@@ -24,7 +26,11 @@ const mixture = v.pipe(
 )
 
 /** A constant; `{ mean }`, exponential; `{ p50, p99 }`, log-normal; or a list of those with their shares. */
-export const latencySchema = v.lazy((input) => (Array.isArray(input) ? mixture : v.union([ms, spread])))
+export const latencySchema = v.lazy((input) => {
+  if (Array.isArray(input)) return mixture
+  // A union would blur the errors. It serves only to list the keys, when one is misspelt.
+  return input === undefined ? v.union([spread, mixture]) : plain
+})
 export type Latency = v.InferOutput<typeof latencySchema>
 
 /** Returns a function that draws milliseconds from the distribution. */

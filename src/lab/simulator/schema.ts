@@ -12,11 +12,15 @@ const name = v.pipe(text, v.nonEmpty('must not be empty'), v.maxLength(60, 'is l
 
 /** An object, or a lone word that stands for the object with only `key`. */
 const orWord = <Full extends v.GenericSchema>(key: string, full: Full) =>
-  v.pipe(
-    v.unknown(),
-    v.transform((value) => (typeof value === 'string' ? { [key]: value } : value)),
-    full,
-  ) as unknown as v.GenericSchema<string | v.InferInput<Full>, v.InferOutput<Full>>
+  v.lazy((input) =>
+    typeof input === 'string'
+      ? v.pipe(
+          v.string(),
+          v.transform((word): unknown => ({ [key]: word })),
+          full,
+        )
+      : full,
+  ) as v.GenericSchema<string | v.InferInput<Full>, v.InferOutput<Full>>
 
 const orOff = <Full extends v.GenericSchema>(full: Full) =>
   v.union([
@@ -27,8 +31,11 @@ const orOff = <Full extends v.GenericSchema>(full: Full) =>
     full,
   ]) as v.GenericSchema<boolean | v.InferInput<Full>, false | v.InferOutput<Full>>
 
-const atMost = <Item extends v.GenericSchema>(limit: number, item: Item) =>
-  v.pipe(oneOrMore(item), v.maxLength(limit, `has more than the limit of ${limit}`))
+function atMost<Item extends v.GenericSchema>(limit: number, item: Item) {
+  // Valibot would take the list itself for one object, and find fault with that too.
+  const lone = v.lazy((input) => (Array.isArray(input) ? v.never('must not be a list') : item))
+  return v.pipe(oneOrMore(lone as unknown as Item), v.maxLength(limit, `has more than the limit of ${limit}`))
+}
 
 const deadlineMs = v.optional(numberBy(POLICY_RULES.deadlineMs))
 const concurrency = v.optional(numberBy(POLICY_RULES.concurrency))
