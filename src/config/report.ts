@@ -1,6 +1,7 @@
 import { BACKOFF_DEFAULTS } from '../core/backoff.ts'
 import { BREAKER_DEFAULTS } from '../core/breaker.ts'
 import { BUDGET_DEFAULTS } from '../core/budget.ts'
+import { classifyStatus } from '../core/classify-status.ts'
 import { POLICY_DEFAULTS } from '../core/options.ts'
 import { formatAddress } from './address.ts'
 import { printable } from './error.ts'
@@ -8,6 +9,8 @@ import type { Note } from './nginx/notes.ts'
 import type { GatewayConfig, Route, Upstream } from './types.ts'
 
 const PLACES_SHOWN = 3
+const STATUSES = Array.from({ length: 200 }, (_, index) => 400 + index)
+const USUAL_FAILURES = ['error', 'timeout', ...STATUSES.filter((status) => classifyStatus(status, () => undefined))]
 
 /** What `stormless check` prints. It holds no header value and no store's URL, since those may be secrets. */
 export function report(config: GatewayConfig, notes: Note[]): string {
@@ -80,7 +83,7 @@ function describeRoute(route: Route, { upstreams, workers }: GatewayConfig): str
       route.retryWindowMs && `only within the first ${duration(route.retryWindowMs)}`,
       `layer ${route.layer ?? POLICY_DEFAULTS.layer}`,
     ),
-    row('retries on', ...(route.retryOn ?? ['error', 'timeout', 408, 429, 502, 503, 504, 529])),
+    row('retries on', ...(route.retryOn ?? USUAL_FAILURES)),
     row('writes', writes(route)),
     row('worst case', ...worstCase(attempts, upstream, workers)),
   ]

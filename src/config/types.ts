@@ -70,6 +70,7 @@ export interface Log {
 export interface Upstream {
   /** At least one. */
   servers: Server[]
+  /** Requests in flight at once, divided among the workers and rounded up. Absent: no limit. */
   concurrency?: number
   budget?: false | { ratio?: number; reserve?: number }
   breaker?: false | { failures?: number; holdMs?: number; cooldownMs?: number }
@@ -102,7 +103,7 @@ export interface UpstreamTls extends Partial<KeyPair> {
 
 /**
  * Routes match the *normalised path*: every `%XX` decoded once (`%2F` too), runs of `/` merged, then `.` and `..`
- * resolved (`/a/b/..` is `/a/`). A bad escape, `%00`, `%0A`, `%0D`, or `..` above the root gets 400.
+ * resolved (`/a/b/..` is `/a/`). A bad escape, `%00`, `%0A`, `%0D`, a bare `#` or `..` above the root gets 400.
  * To *encode* it again, `%XX` (upper case) replaces bytes up to 0x20 and from 0x7F, and each of `"#%<>?\^{|}` and the
  * backtick. Bytes that are not UTF-8 survive the round trip.
  *
@@ -119,13 +120,14 @@ export interface Route extends RouteMatch, RoutePolicy, RouteHeaders {
   respond?: FixedResponse | 'close'
   /**
    * A string replaces the part that `path` or `exact` matched, by plain concatenation. Of a list, the first rule that
-   * matches applies; if none does, the path is not rewritten. A result with a `.` or `..` segment gets 400.
+   * matches applies; if none does, the path is not rewritten. A result with a `.` or `..` segment gets 400, as does
+   * `..` beside a backslash or before a semicolon, which some servers take for one.
    */
   rewrite?: string | RewriteRule[]
   /**
    * How the path is spelt for the upstream. The query always passes byte for byte (a lone `?` may go).
    * - `clean` (default): the client's own spelling, so `%2F` survives, also after a replaced prefix. But if normalising
-   *   did more than decode, as `normalised`.
+   *   did more than decode, as `normalised`. `..` beside a backslash or before a semicolon gets 400.
    * - `normalised`: the normalised path, encoded.
    * - `raw`: exactly what the client sent. Never together with a string `rewrite`.
    */

@@ -27,6 +27,10 @@ export function retryPolicy({ scope, notes }: Location, pass: Directive, servers
   const inTurn = readMs * (conditions.has('timeout') ? nginxTries : 1)
   const deadlineMs = Math.min(MAX_TIME_MS, retryWindowMs && nginxTries > 1 ? retryWindowMs + readMs : inTurn)
 
+  // Asking the same server again would only delay a 403 or a 404.
+  const onceEach = conditions.has('http_403') || conditions.has('http_404')
+  const attempts = onceEach ? nginxTries : (tries ?? (servers > POLICY_DEFAULTS.attempts ? servers : undefined))
+
   const hazard = (message: string) => notes.add('hazard', place, message)
   if (conditions.has('non_idempotent')) {
     hazard('non_idempotent lets nginx run a POST twice; here a POST is resent only if it never left')
@@ -47,7 +51,7 @@ export function retryPolicy({ scope, notes }: Location, pass: Directive, servers
       hazard('http_500 repeats requests that hit a bug, and counts them against the server')
   }
   if (conditions.has('http_429')) notes.add('difference', place, 'http_429: the retry waits for Retry-After, or 1 s')
-  if (tries !== 1 && retryOn.length > 0) {
+  if (attempts !== 1 && retryOn.length > 0) {
     notes.add('difference', place, 'nginx tries each server once; the gateway may try one again after a backoff')
   }
 
@@ -55,7 +59,7 @@ export function retryPolicy({ scope, notes }: Location, pass: Directive, servers
     deadlineMs,
     attemptTimeoutMs: readMs,
     idleMs: readMs === READ_TIMEOUT_MS ? undefined : readMs,
-    attempts: tries ?? (servers > POLICY_DEFAULTS.attempts ? servers : undefined),
+    attempts,
     retryOn,
     retryWindowMs,
   }
@@ -63,8 +67,7 @@ export function retryPolicy({ scope, notes }: Location, pass: Directive, servers
 
 function failures(directive: Directive, condition: string): (string | number)[] {
   if (condition === 'error' || condition === 'timeout') return [condition]
-  if (/^http_(429|500|502|503|504)$/.test(condition)) return [Number(condition.slice('http_'.length))]
+  if (/^http_(403|404|429|500|502|503|504)$/.test(condition)) return [Number(condition.slice('http_'.length))]
   if (condition === 'invalid_header' || condition === 'non_idempotent') return []
-  const why = /^http_40[34]$/.test(condition) ? ': any client could then open the breaker' : ''
-  return fail(directive, `the condition "${condition}" is not supported${why}`)
+  return fail(directive, `"${condition}" is not a condition of proxy_next_upstream`)
 }
