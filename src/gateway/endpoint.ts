@@ -10,6 +10,7 @@ export interface Dialling {
   readonly connectTimeoutMs: number
 }
 
+const noop = () => {}
 const MAX_HEAD_BYTES = 64 * 1024
 const TCP_KEEP_ALIVE_MS = 60_000
 
@@ -27,14 +28,15 @@ export class Connection {
       bodyTimeout: 0,
       maxHeaderSize: MAX_HEAD_BYTES,
       connect: (_, done) => {
-        this.socket = endpoint.dial((error, socket) => (error ? done(error, null) : done(null, socket)))
+        // Told of the error, undici would connect again for ever if it were about a certificate's name.
+        this.socket = endpoint.dial((error, socket) => (error ? this.client.destroy(error, noop) : done(null, socket)))
       },
     })
   }
 
   /** Whatever it has not sent yet, it never will. */
   destroy(): void {
-    this.client.destroy(null, () => {})
+    this.client.destroy(null, noop)
     this.socket?.destroy()
   }
 }
@@ -76,7 +78,7 @@ export class Endpoint extends Replica {
 
   giveBack(connection: Connection): void {
     if (connection.generation === this.#generation) this.#idle.push(connection)
-    else connection.client.close(() => {})
+    else connection.client.close(noop)
   }
 
   /** Closes idle connections now, and busy ones when they are done. */

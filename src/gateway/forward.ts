@@ -8,7 +8,7 @@ import { writeAttemptHeaders } from '../http/outgoing.ts'
 import type { Endpoint } from './endpoint.ts'
 import type { Exchange } from './exchange.ts'
 import { findHeader, withoutHeaders } from './header-list.ts'
-import { answerFailure, isRetried, routeSafety } from './policy.ts'
+import { answerFailure, forbidsRetry, isRetried, routeSafety, slotHeldMs } from './policy.ts'
 import { callProblem, connectionProblem, MALFORMED } from './problem.ts'
 import type { Recipient, Source } from './recipient.ts'
 import type { Head } from './response-headers.ts'
@@ -163,12 +163,8 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#exchange.upload?.release()
   }
 
-  /** Whether the layers above should leave the failure alone. */
   #forbidsRetry(): boolean {
-    if (!this.#caller.retriedBelow) return false
-    // The gateway could not repeat it, but a caller with a key, or one that says it retries, knows that it can.
-    const callerRepeats = this.#caller.failFast || this.#exchange.request.header(IDEMPOTENCY_KEY)
-    return !(this.#call.reason === 'unsafe' && callerRepeats)
+    return forbidsRetry(this.#caller, this.#call, !!this.#exchange.request.header(IDEMPOTENCY_KEY))
   }
 
   /** `excused`: if this is a timeout, it is the client who was slow. */
@@ -181,14 +177,11 @@ class Forward implements Work<Trip>, Sender, Source {
 
   #onAbandon(trip: Trip): void {
     const { attempt } = trip
-    const { route, settings } = this.#exchange.plan
+    const { route } = this.#exchange.plan
     const { queue } = this.#call.dependency
     if (!isRetried(route, 'timeout')) this.#retriesUntil = -Infinity
     this.#interruptUpload(attempt)
-    // A caller that leaves, or allows little time, must not get more work into the upstream than `concurrency` allows.
-    const ownLimitMs = Math.min(this.#call.deadline, attempt.startedAt + settings.attemptTimeoutMs) - this.#now
-    const slotMs = queue.limit < Infinity ? Math.min(ownLimitMs, route.idleMs) : 0
-    const lingerMs = this.#recipient.overdue && !this.#cancelled ? route.idleMs : slotMs
+    const lingerMs = this.#recipient.overdue && !this.#cancelled ? route.idleMs : slotHeldMs(attempt, route, this.#now)
     if (attempt.unsent || this.#uploading || !trip.isOpen || lingerMs < 1) return trip.abort()
     this.#lingering = trip
     queue.active++

@@ -3,7 +3,7 @@ import type { Reason } from '../core/failure.ts'
 import type { Exchange } from './exchange.ts'
 import { type ClientRequest, Inbound } from './inbound.ts'
 import type { Plan, ProxyPlan } from './plan.ts'
-import { BAD_HOST, BAD_PATH, BODY_TOO_LARGE, NO_ROUTE } from './problem.ts'
+import { BAD_HOST, BAD_PATH, NO_ROUTE } from './problem.ts'
 import type { TrustedProxies } from './proxies.ts'
 import { type ClientResponse, Reply } from './reply.ts'
 import type { Router } from './router.ts'
@@ -56,11 +56,12 @@ export function handle(entrance: Entrance, message: ClientRequest, response: Cli
   const request = new Inbound(message, entrance.scheme, entrance.port, site.proxies)
   const plan = request.fault ? undefined : site.router.find(request)
   const reply = new Reply(request, response, plan, entrance)
+  const upload = plan && request.bodyLength !== 0 ? new Upload(request, reply, plan.route, site.room) : undefined
   let exchange: Exchange | undefined
 
   response.on('close', () => {
     reply.onClose()
-    exchange?.upload?.close()
+    upload?.close()
     if (!message.complete) discardBody(message)
     site.onAccess?.({
       request,
@@ -78,19 +79,18 @@ export function handle(entrance: Entrance, message: ClientRequest, response: Cli
   })
 
   if (!plan) reply.fail(request.fault ?? NO_ROUTE)
-  else if ((request.bodyLength ?? 0) > (plan.route.maxBodyBytes ?? Infinity)) reply.fail(BODY_TOO_LARGE)
-  else if ('respond' in plan) plan.respond(request, reply)
-  else {
-    exchange = prepare(request, reply, plan, site.room, receivedAt, upgrade)
+  else if ('proxy' in plan) {
+    exchange = prepare(request, reply, plan, upload, receivedAt, upgrade)
     if (exchange) plan.proxy(exchange)
-  }
+  } else if (upload?.mayBeTooLarge) upload.skip(() => plan.respond(request, reply))
+  else plan.respond(request, reply)
 }
 
 function prepare(
   request: Inbound,
   reply: Reply,
   plan: ProxyPlan,
-  room: ReplayRoom,
+  upload: Upload | undefined,
   receivedAt: number,
   upgrade: boolean,
 ): Exchange | undefined {
@@ -106,7 +106,7 @@ function prepare(
     target,
     host: sent.host,
     headers: sent.headers,
-    upload: request.bodyLength === 0 ? undefined : new Upload(request, reply, plan.route, room),
+    upload,
     websocket: upgrade && plan.route.websocket,
     call: undefined,
     replica: undefined,

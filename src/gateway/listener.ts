@@ -1,4 +1,4 @@
-import { once } from 'node:events'
+import { type EventEmitter, once } from 'node:events'
 import { createServer, IncomingMessage, type Server, type ServerOptions, ServerResponse, STATUS_CODES } from 'node:http'
 import { createServer as createHttp2Server, type ServerHttp2Session } from 'node:http2'
 import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
@@ -51,6 +51,7 @@ export class Listener implements Entrance {
   #setup: ListenerSetup
   readonly #server: Server
   readonly #sockets = new Set<Socket>()
+  readonly #http1 = new Set<Socket>()
   readonly #sessions = new Set<ServerHttp2Session>()
   readonly #pipelined = new WeakMap<Socket, number>()
 
@@ -64,6 +65,8 @@ export class Listener implements Entrance {
     this.scheme = setup.certificates ? 'https' : 'http'
     this.#server = setup.certificates ? this.#createTlsServer(options) : createServer(options)
     this.#server.maxHeadersCount = 0
+    // Node's own, which `close` calls, also cuts a response that has ended but is not yet sent.
+    this.#server.closeIdleConnections = () => {}
     this.#server
       .on('connection', (socket) => this.#admit(socket, census))
       .on('request', this.#onRequest)
@@ -108,8 +111,10 @@ export class Listener implements Entrance {
     this.draining = true
     const closed = new Promise((resolve) => this.#server.close(resolve))
     for (const session of this.#sessions) session.close()
-    // A response that began before now has promised to keep its connection, which is idle once it ends.
-    const sweep = setInterval(() => this.#closeIdle(), CHECK_EVERY_MS / 5)
+    // Not at once: a request that is already on its way still gets its answer, with `Connection: close`.
+    const sweep = setInterval(() => {
+      for (const socket of this.#http1) if (!isAnswering(socket)) socket.destroy()
+    }, CHECK_EVERY_MS)
     const limit = setTimeout(() => {
       for (const socket of this.#sockets) socket.destroy()
     }, drainMs)
@@ -118,19 +123,12 @@ export class Listener implements Entrance {
     clearTimeout(limit)
   }
 
-  #closeIdle(): void {
-    this.#server.closeIdleConnections()
-    for (const socket of this.#sockets) if (socket.bytesRead === 0) socket.destroy()
-  }
-
   #admit(socket: Socket, census: Census): void {
     if (census.connections >= this.#setup.limits.connections) return void socket.destroy()
     census.connections++
-    this.#sockets.add(socket)
-    socket.on('close', () => {
-      census.connections--
-      this.#sockets.delete(socket)
-    })
+    socket.on('close', () => census.connections--)
+    track(this.#sockets, socket)
+    if (this.scheme === 'http') track(this.#http1, socket)
   }
 
   readonly #onRequest = (message: IncomingMessage, response: ServerResponse): void => {
@@ -170,7 +168,7 @@ export class Listener implements Entrance {
     const [serveHttp1] = server.listeners('secureConnection')
     return server.removeAllListeners('secureConnection').on('secureConnection', (socket: TLSSocket) => {
       if (socket.alpnProtocol === 'h2') this.#serveHttp2(socket)
-      else serveHttp1?.call(server, socket)
+      else serveHttp1?.call(server, track(this.#http1, socket))
     })
   }
 
@@ -182,13 +180,17 @@ export class Listener implements Entrance {
     server.on('request', (message, response) => handle(this, message, response))
     server.on('checkContinue', (message, response) => handle(this, message, response))
     server.on('session', (session) => {
-      this.#sessions.add(session)
-      session.on('close', () => this.#sessions.delete(session))
+      track(this.#sessions, session)
       session.setTimeout(keepAliveMs, () => session.close())
       if (this.draining) session.close()
     })
     server.emit('connection', socket)
   }
+}
+
+function track<T extends EventEmitter>(open: Set<T>, item: T): T {
+  open.add(item)
+  return item.on('close', () => open.delete(item))
 }
 
 const isAnswering = (socket: Socket) => !!(socket as { _httpMessage?: ServerResponse })._httpMessage

@@ -1,10 +1,13 @@
 // What a configuration means to the engine. It does no I/O, so that `check` and the simulator can use it too.
 import type { Route, RoutePolicy, Upstream } from '../config/types.ts'
+import type { Attempt } from '../core/attempt.ts'
+import type { Call } from '../core/call.ts'
 import { classifyError } from '../core/classify-error.ts'
 import { classifyStatus, statusFailure } from '../core/classify-status.ts'
 import type { Failure } from '../core/failure.ts'
 import { type PolicyOptions, resolveOptions, type Settings } from '../core/options.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
+import type { Scope } from '../core/scope.ts'
 import type { Safety } from '../core/work.ts'
 import { requestSafety } from '../http/outgoing.ts'
 
@@ -49,4 +52,20 @@ export const isTimeout = (error: unknown) => classifyError(error)?.kind === 'tim
 export function isRetried({ retryOn }: RoutePolicy, error: Error | 'timeout'): boolean {
   if (!retryOn) return error === 'timeout' || !!classifyError(error)
   return retryOn.includes(error === 'timeout' || isTimeout(error) ? 'timeout' : 'error')
+}
+
+/**
+ * How long an attempt that was given up keeps its slot, unless the upstream answers sooner. A caller that leaves, or
+ * allows little time, must not get more work into the upstream than `concurrency` allows.
+ */
+export function slotHeldMs<T>({ call, startedAt }: Attempt<T>, route: Pick<Route, 'idleMs'>, now: number): number {
+  if (call.dependency.queue.limit === Infinity) return 0
+  return Math.min(call.deadline - now, startedAt + call.settings.attemptTimeoutMs - now, route.idleMs)
+}
+
+/** Whether the layers above should be told to leave a failed call alone. `caller` is the call's parent. */
+export function forbidsRetry<T>(caller: Scope, call: Call<T>, hasKey: boolean): boolean {
+  // A caller with a key, or one that says it retries, knows that it can repeat what the gateway could not.
+  const callerRepeats = call.reason === 'unsafe' && (hasKey || !!caller.failFast)
+  return caller.retriedBelow && !callerRepeats
 }

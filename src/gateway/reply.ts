@@ -1,7 +1,7 @@
 import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
 import type { Duplex } from 'node:stream'
-import type { HeaderList } from './header-list.ts'
+import { type HeaderList, HOP_HEADERS } from './header-list.ts'
 import { Idle } from './idle.ts'
 import type { Inbound } from './inbound.ts'
 import type { Plan } from './plan.ts'
@@ -149,15 +149,17 @@ export class Reply implements Recipient {
   #refuseHead(fromUpstream: boolean): void {
     if (!fromUpstream) return this.drop()
     for (const name of this.#response.getHeaderNames()) this.#response.removeHeader(name)
-    this.#response.statusMessage &&= ''
+    if (!('stream' in this.#request.message)) this.#response.statusMessage = ''
     this.fail({ ...BAD_ANSWER, outcome: 'unknown' })
   }
 
   #addTrailers(trailers: HeaderList): void {
-    const fields: Record<string, string[]> = Object.create(null)
+    const fields: Record<string, string> = Object.create(null)
     for (let index = 0; index < trailers.length; index += 2) {
       const name = (trailers[index] as string).toLowerCase()
-      fields[name] = [...(fields[name] ?? []), trailers[index + 1] as string]
+      const value = trailers[index + 1] as string
+      // HTTP/2 throws, where nothing can catch it, on a connection's fields and on some that are repeated.
+      if (!HOP_HEADERS.has(name)) fields[name] = name in fields ? `${fields[name]}, ${value}` : value
     }
     this.#response.addTrailers(fields)
   }

@@ -39,6 +39,8 @@ export class Upload {
   #lost = false
   #mustKeep = false
   #onReady: (() => void) | undefined
+  /** The stream of the current attempt. It becomes the sink when the attempt has connected and begins to read. */
+  #offered: Readable | undefined
   #sink: Readable | undefined
 
   constructor(request: Inbound, reply: Reply, route: Route, room: ReplayRoom) {
@@ -57,6 +59,10 @@ export class Upload {
   /** No byte has gone by without being kept. */
   get replayable(): boolean {
     return !this.#lost
+  }
+
+  get mayBeTooLarge(): boolean {
+    return (this.length ?? Infinity) > this.#maxBytes
   }
 
   /** The whole body, if it is all here. */
@@ -84,27 +90,31 @@ export class Upload {
     this.start(() => onReady(this.bytes as Buffer))
   }
 
+  /** Reads the body only to see that it is within the route's limit. */
+  skip(onEnd: () => void): void {
+    this.start(() => this.stream().on('end', onEnd).resume())
+  }
+
   /** The body from its start, for one attempt. */
   stream(): Readable {
-    let started = false
     const sink = new Readable({
       read: () => {
-        if (sink !== this.#sink) return
-        if (!started) {
-          started = true
+        if (sink !== this.#offered) return
+        if (sink !== this.#sink) {
+          this.#sink = sink
           for (const chunk of this.#kept) sink.push(chunk)
           if (this.complete) sink.push(null)
         }
         if (!this.complete) this.#flow()
       },
     })
-    this.#sink = sink
+    this.#offered = sink
     return sink
   }
 
   /** Stops reading, so that nothing is lost between attempts. */
   hold(): void {
-    this.#sink = undefined
+    this.#offered = this.#sink = undefined
     this.#message.pause()
     this.#idle.clearTimer()
   }
