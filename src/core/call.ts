@@ -251,7 +251,9 @@ export class Call<T = unknown> extends Timer implements Waiter {
     }
     if (typeof next === 'string') return this.refuse(next, now)
     attempt.supersede(now)
-    if (next.cost !== 'free') this.attemptsCharged++
+    if (next.cost === 'budget' || (next.cost === 'failover' && setback.failure.outcome !== 'not-sent')) {
+      this.attemptsCharged++
+    }
     if (next.cost === 'failover') return this.#enter(now)
     if (next.cost === 'budget') return this.#pay(next.delayMs, this.settings.wait, now)
     if (this.settings.wait && setback.failure.kind !== 'running') this.pauseDeadline(now)

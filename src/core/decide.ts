@@ -6,13 +6,15 @@ import type { Failure, Reason } from './failure.ts'
 /** What follows a transient failure, if not giving up. */
 export interface Retry {
   readonly delayMs: number
-  /** A `failover` counts as an attempt but spends no budget. A `free` retry costs neither. */
+  /** A `failover` spends no budget, and an attempt only if the last one left. A `free` retry costs neither. */
   readonly cost: 'budget' | 'failover' | 'free'
 }
 
 /** An attempt with less time than this could do nothing. */
 export const MIN_ATTEMPT_MS = 1
 const MIN_THROTTLE_MS = 1000
+// When every replica has the same blip, some attempts must be left to wait it out.
+const MAX_FAILOVERS = 2
 
 /** The least wait that the failure demands. */
 export const floorMs = (failure: Failure) =>
@@ -28,8 +30,10 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   if (attempt.unrepeatable > 0 || call.work.replayable === false) return 'unsafe'
 
   const hasAttempts = call.attemptsCharged < settings.attempts
-  const replicaFailed = kind !== 'throttled' && kind !== 'running'
-  if (hasAttempts && replicaFailed && dependency.replicas?.canFailOver(dependency, call, now)) {
+  const mayFailOver =
+    failure.outcome === 'not-sent' ||
+    (kind !== 'throttled' && kind !== 'running' && call.attemptsCharged <= MAX_FAILOVERS)
+  if (hasAttempts && mayFailOver && dependency.replicas?.canFailOver(dependency, call, now)) {
     return { delayMs: 0, cost: 'failover' }
   }
   if (settings.layer !== 'every' && (failure.retriedBelow || attempt.retriedBelow)) return 'retried-below'

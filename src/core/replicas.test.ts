@@ -86,3 +86,19 @@ test('when all fail for 300 ms nothing is lost, and for 6 s little is sent', () 
   expect(during[0] + during[1]).toBeLessThan(0.15 * 600)
   expect(Math.abs(during[0] - during[1])).toBeLessThan(10)
 })
+
+test.each([
+  [2, 'refuse', 1000],
+  [8, 'refuse', 1000],
+  [2, 503, 300],
+  [8, 503, 300],
+])('a lone call outlasts all %i replicas answering %s for %i ms', (count, fault, ms) => {
+  const servers = Object.fromEntries(Array.from({ length: count }, (_, n) => [n, (now) => (now < ms ? fault : 200)]))
+  const lose = (_, seed) => drive(servers, { rate: 1, seconds: 1, random: seededRandom(seed) }).lost
+  expect(Array.from({ length: 2000 }, lose).filter(Boolean).length).toBeLessThan(0.02 * 2000)
+})
+
+test('a request that every replica refuses to serve reaches no more of them than `attempts`', () => {
+  const servers = Object.fromEntries(Array.from({ length: 50 }, (_, n) => [n, () => 503]))
+  expect(Object.values(drive(servers, { rate: 1, seconds: 1 }).sent).flat()).toHaveLength(5)
+})
