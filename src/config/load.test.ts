@@ -164,6 +164,11 @@ describe('a fault is named with its line', () => {
     ])
   })
 
+  test('once, where a list or a map would both do', () => {
+    expect(complaint(SAMPLE.replace('http://flaky:8080', '{ url: a, weight: 0 }'))).toMatch(/^4: .*\[0\].weight: .*0$/)
+    expect(complaint(`limits: [a, b]\n${SAMPLE}`)).toBe('1: limits: must be a map of keys and values, not a list')
+  })
+
   test('without repeating a password', () => {
     expect(complaint(SAMPLE.replace('//flaky', '//me:hunter2@flaky'))).not.toMatch('hunter2')
   })

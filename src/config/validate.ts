@@ -29,11 +29,13 @@ export function validate<Schema extends v.GenericSchema>(
 }
 
 export function placed(faults: Iterable<Fault>, locate: Locate): Problem[] {
-  const problems: Problem[] = []
-  for (const { path, message } of faults) {
-    if (problems.push({ ...locate(path), message: `${formatPath(path)}: ${message}` }) > MAX_PROBLEMS) break
+  const problems = new Map<string, Problem>()
+  for (const fault of faults) {
+    const message = `${formatPath(fault.path)}: ${fault.message}`
+    if (!problems.has(message)) problems.set(message, { ...locate(fault.path), message })
+    if (problems.size > MAX_PROBLEMS) break
   }
-  return problems
+  return [...problems.values()]
 }
 
 const formatPath = (path: Path) =>
@@ -52,12 +54,19 @@ function describe({ expected, received }: v.BaseIssue<unknown>): string {
   return `must be ${[...kinds].map((kind) => KINDS[kind] ?? kind).join(' or ')}, not ${KINDS[received] ?? received}`
 }
 
+/** Valibot takes a list for an object whose keys are 0, 1 and so on. */
+const isListAsMap = (step: v.IssuePathItem) => step.type === 'object' && Array.isArray(step.input)
+
+/** Of a union's options, the writer meant the one that got past the check of its type. */
+function fitsInKind({ path, kind, issues }: v.BaseIssue<unknown>): boolean {
+  return path ? !isListAsMap(path[0]) : kind !== 'schema' || (issues?.some(fitsInKind) ?? false)
+}
+
 function faultsOf(issue: v.BaseIssue<unknown>, parent: Path, root: v.GenericSchema): Fault[] {
   const path = [...parent, ...(issue.path ?? []).map(({ key }) => key as string | number)]
-  // Of a union's options, the writer meant the one that got past the check of its type.
-  const meant = issue.issues?.filter(
-    (inner) => inner.path || inner.kind !== 'schema' || inner.issues?.some(({ path }) => path),
-  )
+  const list = issue.path?.findIndex(isListAsMap) ?? -1
+  if (list >= 0) return [{ path: path.slice(0, parent.length + list), message: `must be ${KINDS.Object}, not a list` }]
+  const meant = issue.issues?.filter(fitsInKind)
   if (meant?.length) return meant.flatMap((inner) => faultsOf(inner, path, root))
   if (issue.type !== 'strict_object' || issue.path?.at(-1)?.origin !== 'key') return [{ path, message: issue.message }]
   if (issue.expected !== 'never') return [{ path, message: 'is missing' }]

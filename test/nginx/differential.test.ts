@@ -146,6 +146,7 @@ describe.skipIf(!hasNginx())('beside real nginx', () => {
     ['nor when that is off', '/failover/off/', reset, 502],
     ['an unlisted timeout is 504', '/failover/slow/', { headers: reply({ a: 'hang' }) }, 504],
     ['a refused POST fails over', '/failover/refused/', post, 200],
+    ['but not with one try', '/failover/spare/', post, 502],
     ['no server is 502', '/failover/dead/', {}, 502],
     ['a body of 1 MiB passes', '/raw/', { ...post, body: 'x'.repeat(2 ** 20) }, 200],
     ['a larger one is 413', '/raw/', { method: 'POST', headers: { 'content-length': `${2 ** 20 + 1}` } }, 413],
