@@ -1,6 +1,6 @@
 // One suite for every framework. Each handler says what to answer, and each framework sends that in its own way.
 import { once } from 'node:events'
-import { createServer, request } from 'node:http'
+import { request } from 'node:http'
 import { Readable } from 'node:stream'
 import { buffer } from 'node:stream/consumers'
 import { pipeline } from 'node:stream/promises'
@@ -10,7 +10,8 @@ import express5 from 'express'
 import express4 from 'express4'
 import Fastify from 'fastify'
 import { Hono } from 'hono'
-import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
+import { serve as listen } from '../../test/support/http.ts'
 import { EVENTUALLY, latch, PATIENT } from '../../test/support/stores.ts'
 import * as forFastify from '../fastify.ts'
 import * as forHono from '../hono.ts'
@@ -95,10 +96,7 @@ describe.each(Object.entries(frameworks))('%s', (_, makeListener) => {
       res.on('close', left.open)
       return { 'x-request-id': `${++requests}` }
     }
-    const server = createServer(await makeListener({ store, ...PATIENT, ...options }, handler, before))
-    await once(server.listen(0, '127.0.0.1'), 'listening')
-    onTestFinished(() => server.close().closeAllConnections())
-    const url = `http://127.0.0.1:${server.address().port}`
+    const { url } = await listen(await makeListener({ store, ...PATIENT, ...options }, handler, before))
     const post = ({ path = '/pay', key = 'k', headers = {}, send = fetch, ...init } = {}) =>
       send(url + path, {
         method: 'POST',

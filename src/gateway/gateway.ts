@@ -3,8 +3,8 @@ import { formatAddress } from '../config/address.ts'
 import type { GatewayConfig, Listener as ListenerConfig, Route } from '../config/types.ts'
 import type { Listener as EventListener } from '../core/events.ts'
 import { readCertificates } from './certificates.ts'
-import { forward } from './forward.ts'
 import type { Access } from './handler.ts'
+import { KeyStores } from './key-stores.ts'
 import { Listener, type ListenerSetup } from './listener.ts'
 import { type Plan, planProxy, planResponse } from './plan.ts'
 import { routeSettings, upstreamSettings } from './policy.ts'
@@ -50,6 +50,7 @@ export class Gateway {
   readonly #options: GatewayOptions
   readonly #census = { connections: 0 }
   readonly #room: ReplayRoom = { eachBytes: 0, totalBytes: 0, usedBytes: 0 }
+  readonly #keyStores = new KeyStores()
   #listeners = new Map<string, Listener>()
   #upstreams = new Map<string, Upstream>()
   /** Listeners that a reload has removed, until they have drained. */
@@ -80,7 +81,9 @@ export class Gateway {
   close(drainMs?: number): Promise<void> {
     return this.#inTurn(async () => {
       const listeners = [...this.#listeners.values()]
+      const cutAt = performance.now() + (drainMs ?? this.#drainMs)
       await Promise.all([this.#retired, ...listeners.map((listener) => listener.close(drainMs ?? this.#drainMs))])
+      await this.#keyStores.close(cutAt - performance.now())
       for (const upstream of this.#upstreams.values()) upstream.close()
     })
   }
@@ -108,6 +111,7 @@ export class Gateway {
       upstreams.set(name, running)
       changes.set(running, setup)
     }
+    await this.#keyStores.open(config.routes)
     const plans = config.routes.map((route) => this.#plan(route, upstreams))
     const proxies = new TrustedProxies(config.trustedProxies)
     const setups = config.listen.map((listener): ListenerSetup => {
@@ -136,7 +140,7 @@ export class Gateway {
     if (route.respond) return planResponse(route, route.respond)
     const upstream = upstreams.get(route.upstream as string) as Upstream
     const settings = routeSettings(route, { onEvent: this.#options.onEvent })
-    return planProxy(route, { upstream, settings, proxy: forward })
+    return planProxy(route, { upstream, settings, proxy: this.#keyStores.proxyFor(route) })
   }
 
   /** Opens the addresses that are new, or none of them. */

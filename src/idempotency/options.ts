@@ -53,7 +53,7 @@ export const KEY_RULES: Record<keyof KeyOptions, Rule> = {
 const LOG_GAP_MS = 10_000
 let loggedAt = Number.NEGATIVE_INFINITY
 
-function logSparingly(error: unknown): void {
+export function logSparingly(error: unknown): void {
   if (performance.now() - loggedAt < LOG_GAP_MS) return
   loggedAt = performance.now()
   console.error('stormless idempotency:', error)

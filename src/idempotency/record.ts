@@ -35,9 +35,9 @@ export function decode(value: string): Entry {
   return entry
 }
 
-/** A JSON array shows where it ends, so no two inputs run together. Part of the stored format. */
+/** 160 bits of SHA-256. A JSON array shows where it ends, so no two inputs run together. Part of the stored format. */
 export function digest(parts: unknown[], bytes: Uint8Array | string = ''): string {
-  return createHash('sha256').update(JSON.stringify(parts)).update(bytes).digest('base64url')
+  return createHash('sha256').update(JSON.stringify(parts)).update(bytes).digest('hex').slice(0, 40)
 }
 
 /** The scope is stored only inside this hash, in case it is a secret. */

@@ -33,7 +33,6 @@ const PROBLEMS = {
   misconfigured: [500, 'The Idempotency-Key could not be checked, so the request was not carried out'],
   'store-down': [503, 'The Idempotency-Key could not be checked, so the request was not carried out', LATER],
   'in-doubt': [503, 'This request may not have been committed. Send it again with the same Idempotency-Key', LATER],
-  'still-running': [504, 'This request is still running. Send it again with the same Idempotency-Key', LATER],
 } satisfies Record<string, [number, string, ReplyHeaders?]>
 
 export type Problem = keyof typeof PROBLEMS

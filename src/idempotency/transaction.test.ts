@@ -1,8 +1,8 @@
-import { once as onceEvent } from 'node:events'
 import express from 'express'
 import pg from 'pg'
-import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { beforeAll, beforeEach, describe, expect, test, vi } from 'vitest'
 import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from '../../test/support/postgres.ts'
+import { serve as listen } from '../../test/support/http.ts'
 import { EVENTUALLY, latch, PATIENT } from '../../test/support/stores.ts'
 import { idempotency } from '../adapters/node/idempotency.ts'
 import { postgresStore, runOnce } from '../stores.ts'
@@ -97,11 +97,9 @@ for (const bounced of [false, true]) {
     async function serve(handler, options?) {
       const keys = idempotency({ store, scope: 'single-tenant', transaction: true, ...PATIENT, ...options })
       const app = express().post('/', keys, (req, res) => charge(req.idempotency).then(() => handler(req, res)))
-      const server = app.listen(0, '127.0.0.1')
-      onTestFinished(() => void server.close())
-      await onceEvent(server, 'listening')
+      const { url } = await listen(app)
       return (headers = { 'idempotency-key': 'k' }) =>
-        fetch(`http://127.0.0.1:${server.address().port}`, { method: 'POST', headers })
+        fetch(url, { method: 'POST', headers })
     }
 
     test('over HTTP, a success is committed before it is sent, and a key is required', async () => {

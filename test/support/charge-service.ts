@@ -1,29 +1,21 @@
 // A service in a process of its own, for tests that kill it. Each charge adds its key to a ledger: a file, or in
 // transaction mode the table `charges`. The response carries an id that is new for each execution.
 import { randomUUID } from 'node:crypto'
-import { appendFileSync, readFileSync } from 'node:fs'
+import { appendFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { idempotency } from '../../src/adapters/node/idempotency.ts'
 import { seededRandom } from '../../src/lab/random.ts'
 import { openStore } from '../../src/stores/open.ts'
 
-const { port, store: url, ledger, dropRate = 0, seed = 1, reconcile, ...options } = JSON.parse(process.argv[2])
+const { port, store: url, ledger, dropRate = 0, seed = 1, ...options } = JSON.parse(process.argv[2])
 const random = seededRandom(seed)
-
-function lookUp({ key }) {
-  const line = readFileSync(ledger, 'utf8')
-    .split('\n')
-    .find((each) => each.startsWith(`${key} `))
-  return line ? { status: 201, body: line.split(' ')[1] } : 'rerun'
-}
 
 const keys = url
   ? idempotency({
       store: (await openStore(url)).store,
       scope: 'single-tenant',
       onError() {},
-      reconcile: reconcile ? lookUp : undefined,
       ...options,
     })
   : (_req, _res, next) => next()

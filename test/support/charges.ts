@@ -2,11 +2,9 @@ import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { launch, onFreePort, terminate } from './programs.ts'
 
-/** Starts charge-service.ts, which says what the settings mean. */
-export async function startChargeService(settings: object) {
-  const file = join(import.meta.dirname, 'charge-service.ts')
-  const run = (port: number) =>
-    launch(process.execPath, ['--import', 'tsx', file, JSON.stringify({ port, ...settings })], /listening/)
+/** A TypeScript program that can be killed, and started again on the same port. */
+export async function startProcess(argsFor: (port: number) => string[], ready: RegExp) {
+  const run = (port: number) => launch(process.execPath, ['--import', 'tsx', ...argsFor(port)], ready)
   let { port, child } = await onFreePort(async (port) => ({ port, child: await run(port) }))
   return {
     url: `http://127.0.0.1:${port}`,
@@ -16,6 +14,10 @@ export async function startChargeService(settings: object) {
     },
   }
 }
+
+/** Starts charge-service.ts, which says what the settings mean. */
+export const startChargeService = (settings: object) =>
+  startProcess((port) => [join(import.meta.dirname, 'charge-service.ts'), JSON.stringify({ port, ...settings })], /listening/)
 
 /** Every execution so far. */
 export const readLedger = (file: string) =>
