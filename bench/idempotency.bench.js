@@ -1,0 +1,88 @@
+// Requests a second through a node:http service with idempotency keys, on each store, beside @node-idempotency/core.
+//
+// Each contender has a process and a new store of its own. This process keeps 64 keyed POSTs in flight over loopback,
+// each with a small JSON body that the service parses and echoes. "First" requests all have new keys; "replay" cycles
+// through 1,000 finished ones. The store is filled to the size given before each pair of runs, and the runs add to it.
+// Every store syncs to disk before it answers: Redis with appendfsync always, for the peer too. Client, service and
+// store share the machine's cores. STORES=redis,redis-peer runs only those.
+import { fork } from 'node:child_process'
+import { randomUUID } from 'node:crypto'
+import { once } from 'node:events'
+import { join } from 'node:path'
+import { tsImport } from 'tsx/esm/api'
+import { Pool } from 'undici'
+import { printTable } from './support/measure.js'
+
+const { startPostgres } = await tsImport('../test/support/postgres.ts', import.meta.url)
+const { durableBackends } = await tsImport('../test/support/stores.ts', import.meta.url)
+const [sqlite, postgres, redis] = durableBackends
+const syncedPostgres = { ...postgres, start: () => startPostgres({ fsync: true }) }
+const nothing = { available: true, start: () => ({ url: '', stop() {} }) }
+
+const CONTENDERS = {
+  none: ['no keys', nothing],
+  memory: ['stormless, memory', nothing],
+  'memory-peer': ['@node-idempotency/core, memory', nothing],
+  redis: ['stormless, Redis', redis],
+  'redis-peer': ['@node-idempotency/core, Redis', redis],
+  sqlite: ['stormless, SQLite', sqlite],
+  postgres: ['stormless, PostgreSQL', syncedPostgres],
+  transaction: ['stormless, PostgreSQL transaction', syncedPostgres],
+}
+const IN_FLIGHT = 64
+const RUN_MS = 1000
+const body = JSON.stringify({ amount: 500, currency: 'eur', customer: 'cus_1234567890', description: 'One order' })
+
+/** Sends the keys that `nextKey` gives until it has none, and returns the rate. */
+async function send(pool, nextKey) {
+  const startedAt = performance.now()
+  let answered = 0
+  async function client() {
+    for (let key = nextKey(); key; key = nextKey()) {
+      const headers = { 'content-type': 'application/json', 'idempotency-key': key }
+      const response = await pool.request({ method: 'POST', path: '/charges', headers, body })
+      const text = await response.body.text()
+      if (response.statusCode !== 201 || text !== body) throw new Error(`Got ${response.statusCode} ${text}`)
+      answered++
+    }
+  }
+  await Promise.all(Array.from({ length: IN_FLIGHT }, client))
+  return Math.round((answered * 1000) / (performance.now() - startedAt)).toLocaleString('en')
+}
+
+function forAWhile(nextKey) {
+  const stopAt = performance.now() + RUN_MS
+  return () => performance.now() < stopAt && nextKey()
+}
+
+async function measure(name, backend) {
+  const store = await backend.start()
+  const server = fork(join(import.meta.dirname, 'support/keys-server.js'), [name, store.url], { execArgv: ['--expose-gc'] })
+  const [port] = await once(server, 'message')
+  const pool = new Pool(`http://127.0.0.1:${port}`, { connections: IN_FLIGHT })
+  try {
+    const finished = Array.from({ length: 1000 }, () => randomUUID())
+    let next = 0
+    await send(pool, () => finished[next++])
+    const replay = () => send(pool, forAWhile(() => finished[next++ % finished.length]))
+    const first = () => send(pool, forAWhile(() => randomUUID()))
+    // Replays warm the code up, and leave the store at its 1,000 records.
+    await replay()
+    const small = { 'replay, 1,000': await replay(), 'first, 1,000': await first() }
+    server.send(1_000_000)
+    await once(server, 'message')
+    return { ...small, 'replay, 1,000,000': await replay(), 'first, 1,000,000': await first() }
+  } finally {
+    await pool.destroy()
+    server.kill()
+    await once(server, 'exit')
+    await store.stop()
+  }
+}
+
+const rows = []
+for (const name of process.env.STORES?.split(',') ?? Object.keys(CONTENDERS)) {
+  const [contender, backend] = CONTENDERS[name]
+  if (backend.available) rows.push({ contender, ...(await measure(name, backend)) })
+}
+printTable('Requests a second, by kind of request and records in the store', rows)
