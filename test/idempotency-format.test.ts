@@ -1,4 +1,4 @@
-// The fixtures are dumps of stores that format 1 wrote, with expiry moved to the year 2999. Never regenerate them: a
+// The fixtures are dumps of stores that format 1 wrote, with times moved far from today. Never regenerate them: a
 // release that cannot find or read these records would run its users' finished requests again.
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
