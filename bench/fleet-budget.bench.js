@@ -27,18 +27,29 @@ async function measure(budgets) {
     const orders = policy({ budget })
     const calls = []
     for (let call = 0; call < CALLS_EACH; call++) {
-      calls.push(orders.retry(dependency).then(() => 1, () => 0))
+      calls.push(
+        orders.retry(dependency).then(
+          () => 1,
+          () => 0,
+        ),
+      )
       await sleep(GAP_MS)
     }
     return Promise.all(calls)
   }
   const results = (await Promise.all(budgets.map(client))).flat()
   const successes = results.filter(Boolean).length
-  return { load: `${(attempts / results.length).toFixed(3)}×`, success: `${((100 * successes) / results.length).toFixed(1)}%` }
+  return {
+    load: `${(attempts / results.length).toFixed(3)}×`,
+    success: `${((100 * successes) / results.length).toFixed(1)}%`,
+  }
 }
 
 const redis = await startRedis({ args: ['--appendonly', 'no'] })
-const connect = () => createClient({ url: redis.url }).on('error', () => {}).connect()
+const connect = () =>
+  createClient({ url: redis.url })
+    .on('error', () => {})
+    .connect()
 const clients = await Promise.all(Array.from({ length: CLIENTS }, connect))
 const shared = () => clients.map((client) => redisBudget(client))
 

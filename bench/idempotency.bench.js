@@ -57,15 +57,25 @@ function forAWhile(nextKey) {
 
 async function measure(name, backend) {
   const store = await backend.start()
-  const server = fork(join(import.meta.dirname, 'support/keys-server.js'), [name, store.url], { execArgv: ['--expose-gc'] })
+  const server = fork(join(import.meta.dirname, 'support/keys-server.js'), [name, store.url], {
+    execArgv: ['--expose-gc'],
+  })
   const [port] = await once(server, 'message')
   const pool = new Pool(`http://127.0.0.1:${port}`, { connections: IN_FLIGHT })
   try {
     const finished = Array.from({ length: 1000 }, () => randomUUID())
     let next = 0
     await send(pool, () => finished[next++])
-    const replay = () => send(pool, forAWhile(() => finished[next++ % finished.length]))
-    const first = () => send(pool, forAWhile(() => randomUUID()))
+    const replay = () =>
+      send(
+        pool,
+        forAWhile(() => finished[next++ % finished.length]),
+      )
+    const first = () =>
+      send(
+        pool,
+        forAWhile(() => randomUUID()),
+      )
     // Replays warm the code up, and leave the store at its 1,000 records.
     await replay()
     const small = { 'replay, 1,000': await replay(), 'first, 1,000': await first() }

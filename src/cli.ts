@@ -5,12 +5,13 @@ import { checkCommand } from './cli/check.ts'
 import { demoCommand } from './cli/demo.ts'
 import { drillCommand } from './cli/drill.ts'
 import { gatewayCommand } from './cli/gateway.ts'
+import { keysCommand } from './cli/keys.ts'
 import { simulateCommand } from './cli/simulate.ts'
 
 const { description, version } = createRequire(import.meta.url)('../package.json')
 const program = new Command('stormless').description(description).version(version)
 
-for (const command of [demoCommand, gatewayCommand, checkCommand, simulateCommand, drillCommand]) {
+for (const command of [demoCommand, gatewayCommand, checkCommand, simulateCommand, drillCommand, keysCommand]) {
   program.addCommand(command.showHelpAfterError(`See: stormless ${command.name()} --help`))
 }
 

@@ -55,7 +55,10 @@ async function startSystem(backend, keptBy) {
   const idempotency = keptBy === 'gateway' ? { ...keys, caller: ['authorization'] } : 'upstream'
   const upstreams = { charges: { servers: processes.map(({ url }) => url) } }
   const gateway = await startProcess((listen) => {
-    writeFileSync(config, JSON.stringify({ listen, upstreams, routes: [{ path: '/', upstream: 'charges', idempotency }] }))
+    writeFileSync(
+      config,
+      JSON.stringify({ listen, upstreams, routes: [{ path: '/', upstream: 'charges', idempotency }] }),
+    )
     return [join(import.meta.dirname, '../src/cli.ts'), 'gateway', config]
   }, /listening/i)
   processes.push(gateway)

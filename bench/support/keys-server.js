@@ -17,7 +17,10 @@ const answer = (req, res) => res.writeHead(201, { 'content-type': 'application/j
 
 function ours(store, fill, options) {
   const keys = idempotency({ store, scope: () => 'user', storeTimeoutMs: 30_000, ...options })
-  return { handle: (req, res) => keys(req, res, () => answer(req, res)), fill: (n) => store.ready().then(() => fill(n)) }
+  return {
+    handle: (req, res) => keys(req, res, () => answer(req, res)),
+    fill: (n) => store.ready().then(() => fill(n)),
+  }
 }
 
 function peer(storage, fill) {
@@ -37,7 +40,9 @@ const oneByOne = (add) => async (count) => {
 
 const fillRedis = (client) => async (count) => {
   const script = `for n = 1, 1000 do redis.call('SET', redis.sha1hex(ARGV[1] .. n), ARGV[2], 'PX', ${DAY_MS}) end`
-  await Promise.all(Array.from({ length: count / 1000 }, () => client.eval(script, { arguments: [randomUUID(), FILLER] })))
+  await Promise.all(
+    Array.from({ length: count / 1000 }, () => client.eval(script, { arguments: [randomUUID(), FILLER] })),
+  )
   // A rewrite of the append-only file would compete with the measurement.
   while (/aof_rewrite_in_progress:1/.test(await client.info())) await new Promise((go) => setTimeout(go, 100))
 }
@@ -55,11 +60,17 @@ const contenders = {
   memory() {
     const store = memoryStore({ maxKeys: 10_000_000 })
     const claim = { owner: 'owner', value: FILLER, leaseMs: DAY_MS }
-    return ours(store, oneByOne((id) => store.claim(id, claim).then(() => store.finish(id, 'owner', FILLER, DAY_MS))))
+    return ours(
+      store,
+      oneByOne((id) => store.claim(id, claim).then(() => store.finish(id, 'owner', FILLER, DAY_MS))),
+    )
   },
   'memory-peer'() {
     const storage = new MemoryStorageAdapter()
-    return peer(storage, oneByOne((id) => storage.set(id, FILLER, { ttl: DAY_MS })))
+    return peer(
+      storage,
+      oneByOne((id) => storage.set(id, FILLER, { ttl: DAY_MS })),
+    )
   },
   async redis() {
     const client = await createClient({ url }).connect()

@@ -24,7 +24,8 @@ async function pay(req, res) {
   // Any answer of 400 or above rolls all of this back.
   const db = req.idempotency.transaction
   const debit = 'UPDATE accounts SET cents = cents - $2 WHERE name = $1 AND cents >= $2'
-  if (!(await db.query(debit, [req.account, cents])).rowCount) return res.status(402).json({ error: 'not enough money' })
+  if (!(await db.query(debit, [req.account, cents])).rowCount)
+    return res.status(402).json({ error: 'not enough money' })
   const credit = 'UPDATE accounts SET cents = cents + $2 WHERE name = $1'
   if (!(await db.query(credit, [payee, cents])).rowCount) return res.status(404).json({ error: 'no such payee' })
   const record = 'INSERT INTO payments (payer, payee, cents) VALUES ($1, $2, $3) RETURNING *'

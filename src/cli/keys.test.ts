@@ -27,12 +27,18 @@ test('an operator lists unknown outcomes and settles them', async () => {
   expect(paid).toMatchObject({ key: 'paid', request: 'POST /pay', derivedKey: expect.any(String) })
   await keys(url, 'resolve', paid.id, '--status', '201', '--json', '{"id":1}')
   await keys(url, 'resolve', unpaid.id, '--rerun')
-  expect(await keys(url, 'resolve', paid.id, '--rerun')).toMatchObject({ status: 1, stderr: expect.stringMatching('not an unknown') })
+  expect(await keys(url, 'resolve', paid.id, '--rerun')).toMatchObject({
+    status: 1,
+    stderr: expect.stringMatching('not an unknown'),
+  })
 
   expect(replay((await ask('paid')).result)).toMatchObject({ status: 201, body: Buffer.from('{"id":1}') })
   expect((await ask('unpaid')).kind).toBe('run')
 })
 
 test('a mistyped file is an error, not an empty list', async () => {
-  expect(await keys('sqlite:absent.db', 'list')).toMatchObject({ status: 1, stderr: 'sqlite:absent.db does not exist\n' })
+  expect(await keys('sqlite:absent.db', 'list')).toMatchObject({
+    status: 1,
+    stderr: 'sqlite:absent.db does not exist\n',
+  })
 })

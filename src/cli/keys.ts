@@ -63,7 +63,11 @@ const resolve = new Command('resolve')
   .option('--status <code>', 'it took effect: the status that retries get', Number)
   .option('--json <json>', 'the body that retries get or, without --status, the value of runOnce', parseJson)
   .action((id: string, { rerun, status, json }: Flags, command: Command) => {
-    const resolution: Resolution | undefined = rerun ? 'rerun' : status === undefined ? json : { status, body: json?.value }
+    const resolution: Resolution | undefined = rerun
+      ? 'rerun'
+      : status === undefined
+        ? json
+        : { status, body: json?.value }
     if (!resolution) return command.error('Say what happened, with --rerun, --status or --json')
     return withStore(command, async (store) => {
       if (!(await resolveUnknown(store, id, resolution))) throw new Error(`${id} is not an unknown outcome`)

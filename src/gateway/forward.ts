@@ -84,6 +84,8 @@ class Forward implements Work<Trip>, Sender, Source {
     const body = upload && (upload.bytes ?? upload.stream())
     if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
     writeAttemptHeaders(attempt, (name, value) => {
+      // An answer that is wanted past the deadline must not be cut at it.
+      if (name === REQUEST_TIMEOUT && this.#recipient.overdue) return
       if (name !== REQUEST_TIMEOUT || !this.#uploading) return void headers.push(name, value)
       // The route's deadline has not started yet, so only the caller's can be told.
       const callerMs = this.#call.inheritedMs(attempt.sentAt)

@@ -51,7 +51,8 @@ for (const backend of durableBackends) {
       const config = configOf((await serve(handler)).url, { store, ...idempotency }, route)
       return { handler, config, ...(await start(config)) }
     }
-    const echo = async (req, res) => res.writeHead(201, { 'set-cookie': ['a=1', 'b=2'], link: 'x' }).end(await text(req))
+    const echo = async (req, res) =>
+      res.writeHead(201, { 'set-cookie': ['a=1', 'b=2'], link: 'x' }).end(await text(req))
 
     test('replays to the same caller, across a reload and on another gateway', async () => {
       const { handler, config, gateway, post, key } = await setUp(echo)
@@ -120,7 +121,7 @@ for (const backend of durableBackends) {
       expect(handler).toHaveBeenCalledTimes(1)
     })
 
-    test("an upstream's 503 is not resent, and is replayed with \"do not retry\"", async () => {
+    test('an upstream\'s 503 is not resent, and is replayed with "do not retry"', async () => {
       const { handler, post } = await setUp((_req, res) => res.writeHead(503).end())
       for (const each of [await post(), await post()]) {
         expect([each.status, each.headers.get('x-should-retry')]).toEqual([503, 'false'])

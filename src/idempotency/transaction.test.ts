@@ -1,8 +1,8 @@
 import express from 'express'
 import pg from 'pg'
 import { beforeAll, beforeEach, describe, expect, test, vi } from 'vitest'
-import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from '../../test/support/postgres.ts'
 import { serve as listen } from '../../test/support/http.ts'
+import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from '../../test/support/postgres.ts'
 import { EVENTUALLY, latch, PATIENT } from '../../test/support/stores.ts'
 import { idempotency } from '../adapters/node/idempotency.ts'
 import { postgresStore, runOnce } from '../stores.ts'
@@ -98,8 +98,7 @@ for (const bounced of [false, true]) {
       const keys = idempotency({ store, scope: 'single-tenant', transaction: true, ...PATIENT, ...options })
       const app = express().post('/', keys, (req, res) => charge(req.idempotency).then(() => handler(req, res)))
       const { url } = await listen(app)
-      return (headers = { 'idempotency-key': 'k' }) =>
-        fetch(url, { method: 'POST', headers })
+      return (headers = { 'idempotency-key': 'k' }) => fetch(url, { method: 'POST', headers })
     }
 
     test('over HTTP, a success is committed before it is sent, and a key is required', async () => {

@@ -17,7 +17,10 @@ export async function startProcess(argsFor: (port: number) => string[], ready: R
 
 /** Starts charge-service.ts, which says what the settings mean. */
 export const startChargeService = (settings: object) =>
-  startProcess((port) => [join(import.meta.dirname, 'charge-service.ts'), JSON.stringify({ port, ...settings })], /listening/)
+  startProcess(
+    (port) => [join(import.meta.dirname, 'charge-service.ts'), JSON.stringify({ port, ...settings })],
+    /listening/,
+  )
 
 /** Every execution so far. */
 export const readLedger = (file: string) =>
