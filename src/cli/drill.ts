@@ -62,6 +62,8 @@ const command = new Command('drill')
   .option('--max-recovery-ms <ms>', 'after a fault', between(0, 120_000), defaults.maxRecoveryMs)
   .option('--strict', 'count what could not be observed as a failure')
   .addHelpText('after', EXAMPLES)
+  // Status 1 means that a check failed, so a wrong option must not give it.
+  .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
 
 export const drillCommand = reportOptions(command).action(async (url: string, flags: Flags) => {
   const { runDrill } = await import('../lab/drill/drill.ts')

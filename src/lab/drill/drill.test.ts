@@ -77,8 +77,8 @@ describe('finds real faults', () => {
     const options = { only: ['recovery'], faults: ['outage'], maxRecoveryMs: 0 }
     // It opens as the check begins, so that the result does not depend on a call arriving during the fault.
     const report = await withStack(build, (url, port) =>
-      runDrill({ ...QUICK, ...options, url, port }, () => {
-        isOpen = true
+      runDrill({ ...QUICK, ...options, url, port }, (label) => {
+        isOpen = label === 'recovery'
       }),
     )
     expect(report.findings).toMatchObject([finding('fail', 'still failing')])
@@ -113,6 +113,10 @@ test('several requests a call, and paths that are ignored, are not taken for ret
     'client-errors': finding('pass'),
     amplification: finding('pass', 'caused 1×'),
   })
+})
+
+test('times a dozen retries to judge jitter', async () => {
+  expect((await drill(retrying, { only: ['jitter'] })).jitter.observed).toContain('12 first retries came')
 })
 
 test('refuses a port that is taken', async () => {

@@ -28,6 +28,7 @@ export async function runDrill(
   if (names.length === 0) throw new DrillError('--only and --skip leave no check to run.')
   const stack = await Stack.start(settings)
   try {
+    onProgress?.('calling the entry', 0)
     await checkWiring(stack)
     const findings: Finding[] = []
     const runs: Run[] = []
@@ -53,9 +54,12 @@ export async function runDrill(
 /** No fault is played and no load is sent until a call has been seen to go from the entry to the stand-in. */
 async function checkWiring(stack: Stack): Promise<void> {
   const { url } = stack.standIn
-  // The stack may still be holding the dependency's absence against it, or fetch a token on its first call.
-  await stack.heal()
-  const { answer, requests, isComplete } = await stack.baseline()
+  const first = await stack.trace()
+  const isMiswired = isSuccess(first.answer) && first.requests.length === 0
+  // The stack may be starting, or still hold the dependency's absence against it.
+  if (!isMiswired) await stack.heal()
+  // The first call is no baseline: it may fetch a token, or fill a cache.
+  const { answer, requests, isComplete } = isMiswired ? first : await stack.baseline()
   if (typeof answer === 'string') throw new DrillError(`The entry gave no answer: ${answer}.`)
   if (requests.length === 0) {
     throw new DrillError(

@@ -23,23 +23,22 @@ const EARLY_MS = 50
 
 const ascending = (values: readonly number[]) => values.toSorted((a, b) => a - b)
 
-/** The range of the quicker half. A busy machine only ever adds delay, so that half is the less disturbed. */
-function spread(values: readonly number[]): number {
+/** The range of the quickest `share` of the values. A busy machine only adds delay, so those are the least disturbed. */
+function spread(values: readonly number[], share: number): number {
   const sorted = ascending(values)
-  return (sorted[(sorted.length - 1) >> 1] as number) - (sorted[0] as number)
+  return (sorted[Math.ceil(sorted.length * share) - 1] as number) - (sorted[0] as number)
 }
 
 /** `transitsMs`, the times that first attempts took to arrive, show how much variation is mere noise. */
 export function judgeJitter(waitsMs: readonly number[], transitsMs: readonly number[]): Result {
-  const sorted = ascending(waitsMs)
-  const [least = 0] = sorted
-  const range = `${formatMs(least)} to ${formatMs(sorted.at(-1) ?? 0)}`
-  const observed = `${waitsMs.length} first retries came ${range} after the failure`
-  if (spread(waitsMs) < Math.max(10, 0.03 * least)) {
-    return fail(`${observed}, half of them within ${formatMs(spread(waitsMs))} of each other.`)
+  const [least, most] = [Math.min(...waitsMs), Math.max(...waitsMs)]
+  const observed = `${waitsMs.length} first retries came ${formatMs(least)} to ${formatMs(most)} after the failure`
+  const bunchMs = spread(waitsMs, 0.5)
+  if (bunchMs < Math.max(3, 0.03 * least)) {
+    return fail(`${observed}, half of them within ${formatMs(bunchMs)} of each other.`)
   }
-  if (spread(waitsMs) > 3 * spread(transitsMs)) return pass(`${observed}.`)
-  return notObserved(`${observed}, but the stack's own timing varied about as much.`)
+  if (spread(waitsMs, 0.75) > Math.max(10, 3 * spread(transitsMs, 0.75))) return pass(`${observed}.`)
+  return notObserved(`${observed}, which may be no more than the noise in the stack's timing.`)
 }
 
 export const jitter: Check = {
