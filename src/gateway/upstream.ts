@@ -62,9 +62,14 @@ export class Upstream implements Dialling {
   /** Takes effect at once. The promise is for the first look-up of its names. */
   configure(setup: UpstreamSetup): Promise<unknown> {
     const { config, settings } = setup
-    const old = this.#setup.config
+    const { config: old, settings: oldSettings } = this.#setup
     this.#setup = setup
-    if (!isDeepStrictEqual([old.budget, old.breaker], [config.budget, config.breaker])) {
+    if (
+      !isDeepStrictEqual(
+        [old.budget, old.breaker, oldSettings.onEvent],
+        [config.budget, config.breaker, settings.onEvent],
+      )
+    ) {
       this.dependency = new Dependency(settings, this.#replicas)
       if (!settings.breaker) for (const endpoint of this.#endpoints.values()) endpoint.breaker = undefined
     }

@@ -1,6 +1,7 @@
 import cluster, { type Worker } from 'node:cluster'
 import type { GatewayConfig } from '../config/types.ts'
-import { type Figures, type Instance, startInstance } from './instance.ts'
+import type { Figures } from './admin/figures.ts'
+import { type Instance, startInstance } from './instance.ts'
 
 type Order = { do: 'serve'; config: GatewayConfig } | { do: 'close' } | { do: 'figures' }
 type Outcome = { id: number; value?: unknown; error?: string }
@@ -15,7 +16,7 @@ export const isWorker = () => cluster.isWorker && process.env[WORKER_MARK] === '
 export function serveAsWorker(): void {
   let instance: Instance | undefined
   const obey = async (order: Order) => {
-    if (order.do === 'figures') return instance?.figures() ?? []
+    if (order.do === 'figures') return instance?.figures()[0]
     if (order.do === 'close') return instance?.close()
     if (instance) await instance.reload(order.config)
     else instance = await startInstance(order.config)
@@ -127,9 +128,6 @@ export async function startWorkers(first: GatewayConfig, warn: (message: string)
       await Promise.all(others.map((child) => serve(child).catch(replace(child))))
     },
     close,
-    async figures() {
-      const answers = [...children].map((child) => child.ask<Figures[]>({ do: 'figures' }).catch(() => []))
-      return (await Promise.all(answers)).flat()
-    },
+    figures: () => [...children].map((child) => child.ask<Figures>({ do: 'figures' }).catch(() => undefined)),
   }
 }

@@ -1,0 +1,118 @@
+import { AggregatorRegistry } from 'prom-client'
+import { DURATION_BOUNDS_MS } from '../../telemetry/counts.ts'
+import type { ServerState, UpstreamState } from './figures.ts'
+import type { Ledger } from './ledger.ts'
+import { emptyRoute, emptyServer, emptyUpstream, type ServerCounts, type UpstreamCounts } from './tally.ts'
+
+interface Sample {
+  readonly value: number
+  readonly labels?: Record<string, string>
+  /** If it is not the family's. */
+  readonly metricName?: string
+}
+
+type Samples = number | Sample[]
+
+const DURATION = 'stormless_call_duration_seconds'
+
+const labelled = (samples: Samples, labels: Sample['labels'] = {}): Sample[] =>
+  typeof samples === 'number'
+    ? [{ value: samples, labels }]
+    : samples.map((sample) => ({ ...sample, labels: { ...labels, ...sample.labels } }))
+
+const by = (label: string, counts: Record<string, number>): Sample[] =>
+  Object.entries(counts).map(([key, value]) => ({ value, labels: { [label]: key } }))
+
+const family = (type: string) => (name: string, help: string, samples: Samples) => ({
+  name,
+  help,
+  type,
+  values: labelled(samples),
+  aggregator: 'sum',
+})
+const [counter, gauge, histogram] = [family('counter'), family('gauge'), family('histogram')]
+
+function durationSamples({ durations, totalMs, calls }: UpstreamCounts): Sample[] {
+  let value = 0
+  const buckets = durations.map((count, bucket) => {
+    const bound = DURATION_BOUNDS_MS[bucket]
+    value += count
+    return { metricName: `${DURATION}_bucket`, value, labels: { le: bound ? String(bound / 1000) : '+Inf' } }
+  })
+  return [
+    ...buckets,
+    { metricName: `${DURATION}_sum`, value: totalMs / 1000 },
+    { metricName: `${DURATION}_count`, value: calls },
+  ]
+}
+
+/** Every series is there from the start, since Prometheus sees no increase in a counter that first appears as 1. */
+export async function renderMetrics({ state, total, startedAt }: Ledger, routeNames: readonly string[]) {
+  const upstreams = (read: (counts: UpstreamCounts, state: UpstreamState) => Samples) =>
+    [...state.upstreams].flatMap(([upstream, now]) =>
+      labelled(read(total.upstreams.get(upstream) ?? emptyUpstream(), now), { upstream }),
+    )
+  const servers = (read: (counts: ServerCounts, state: ServerState) => number) =>
+    upstreams((counts, { servers }) =>
+      [...servers].flatMap(([server, now]) =>
+        labelled(read(counts.servers.get(server) ?? emptyServer(), now), { server }),
+      ),
+    )
+  const routes = [...new Set([...routeNames, ''])].map((route) => {
+    const { statuses, broken } = total.routes.get(route) ?? emptyRoute()
+    const byStatus = Object.fromEntries(statuses.map((count, digit) => [digit ? `${digit}xx` : 'none', count]))
+    return { requests: labelled(by('status', byStatus), { route }), broken: labelled(broken, { route }) }
+  })
+
+  const perUpstream = {
+    calls: upstreams(({ results }) => by('result', results)),
+    attempts: upstreams(({ attempts }) => attempts),
+    retries: upstreams(({ retries }) => retries),
+    reasons: upstreams(({ reasons }) => by('reason', reasons)),
+    unknown: upstreams(({ unknownWrites }) => unknownWrites),
+    openings: upstreams(({ breakerOpenings }) => breakerOpenings),
+    open: upstreams((_, { openIn }) => openIn),
+    budget: upstreams((_, { budget }) => budget ?? []),
+    active: upstreams((_, { active }) => active),
+    waiting: upstreams((_, { waiting }) => waiting),
+  }
+  const perServer = {
+    attempts: servers(({ attempts }) => attempts),
+    failures: servers(({ failures }) => failures),
+    open: servers((_, { openIn }) => openIn),
+    active: servers((_, { active }) => active),
+  }
+  const perRoute = {
+    requests: routes.flatMap(({ requests }) => requests),
+    broken: routes.flatMap(({ broken }) => broken),
+  }
+
+  const registry = AggregatorRegistry.aggregate([
+    [
+      counter('stormless_calls_total', 'Calls to an upstream that have ended.', perUpstream.calls),
+      counter('stormless_attempts_total', 'Attempts made by those calls.', perUpstream.attempts),
+      counter('stormless_retries_total', "Attempts after a call's first, failovers included.", perUpstream.retries),
+      counter('stormless_give_ups_total', 'Calls that gave up.', perUpstream.reasons),
+      counter('stormless_unknown_writes_total', 'Writes that gave up and may have taken effect.', perUpstream.unknown),
+      histogram(DURATION, 'Time until the answer began, with all attempts and waits.', upstreams(durationSamples)),
+      counter('stormless_breaker_openings_total', "Times that an upstream's breaker opened.", perUpstream.openings),
+      gauge('stormless_breaker_open', "Workers in which an upstream's breaker is open.", perUpstream.open),
+      gauge('stormless_budget_retries', 'Retries that the budget could pay for now.', perUpstream.budget),
+      gauge('stormless_active_attempts', 'Attempts waiting for an answer.', perUpstream.active),
+      gauge('stormless_queued_calls', 'Calls waiting for a slot or for the breaker.', perUpstream.waiting),
+      counter('stormless_server_attempts_total', 'Attempts on one server.', perServer.attempts),
+      counter('stormless_server_failures_total', 'Attempts on one server that failed.', perServer.failures),
+      gauge('stormless_server_breaker_open', "Workers in which a server's breaker is open.", perServer.open),
+      gauge('stormless_server_active_attempts', "Attempts waiting for one server's answer.", perServer.active),
+      counter('stormless_requests_total', 'Requests from clients that are over.', perRoute.requests),
+      counter('stormless_broken_responses_total', 'Responses that began and did not end.', perRoute.broken),
+      gauge('stormless_connections', 'Open connections from clients.', state.connections),
+      gauge('stormless_replay_bytes', 'Request bodies kept so that they can be sent again.', state.replayBytes),
+      gauge('stormless_workers', 'Serving processes that answered.', state.workers),
+      counter('process_cpu_seconds_total', 'CPU time of all serving processes.', total.cpuSeconds),
+      gauge('process_resident_memory_bytes', 'Resident memory of all serving processes.', state.memoryBytes),
+      gauge('process_start_time_seconds', 'When the gateway started, since 1970.', Math.floor(startedAt / 1000)),
+    ],
+  ])
+  return { type: registry.contentType, body: await registry.metrics() }
+}

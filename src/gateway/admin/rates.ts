@@ -1,0 +1,46 @@
+import type { Reason } from '../../core/failure.ts'
+import { DURATION_BOUNDS_MS, withoutZeros } from '../../telemetry/counts.ts'
+import type { UpstreamCounts } from './tally.ts'
+
+/** An upstream's traffic over some seconds. What has no meaning without calls is `null` then. */
+export interface Rates {
+  readonly callsPerSecond: number
+  readonly attemptsPerSecond: number
+  /** Attempts for each call. */
+  readonly amplification: number | null
+  /** The share that succeeded, of the calls that their clients waited for. */
+  readonly success: number | null
+  readonly p50Ms: number | null
+  readonly p99Ms: number | null
+  /** Calls that gave up, by reason. */
+  readonly gaveUp: Partial<Record<Reason, number>>
+  readonly unknownWrites: number
+}
+
+export const ratio = (part: number, whole: number) => (whole > 0 ? Number((part / whole).toPrecision(5)) : null)
+
+export function ratesOf(counts: UpstreamCounts, seconds: number): Rates {
+  const { calls, attempts, results } = counts
+  return {
+    callsPerSecond: ratio(calls, seconds) ?? 0,
+    attemptsPerSecond: ratio(attempts, seconds) ?? 0,
+    amplification: ratio(attempts, calls),
+    success: ratio(results.success, calls - results.cancelled),
+    p50Ms: quantileMs(counts, 0.5),
+    p99Ms: quantileMs(counts, 0.99),
+    gaveUp: withoutZeros(counts.reasons),
+    unknownWrites: counts.unknownWrites,
+  }
+}
+
+/** Interpolates within a bucket, as Prometheus does, so that the page and a dashboard agree. */
+function quantileMs({ durations, calls }: UpstreamCounts, quantile: number): number | null {
+  let rank = quantile * calls
+  for (const [bucket, count] of durations.entries()) {
+    const from = DURATION_BOUNDS_MS[bucket - 1] ?? 0
+    const to = DURATION_BOUNDS_MS[bucket] ?? from
+    if (count > 0 && rank <= count) return Number((from + ((to - from) * rank) / count).toPrecision(3))
+    rank -= count
+  }
+  return null
+}
