@@ -7,10 +7,12 @@ import { Scope } from '../../core/scope.ts'
 import type { Safety, Work } from '../../core/work.ts'
 import {
   answerFailure,
+  forbidsRetry,
   isRetried,
   routeSafety,
   routeSettings,
   type Surroundings,
+  slotHeldMs,
   upstreamSettings,
 } from '../../gateway/policy.ts'
 import { callProblem } from '../../gateway/problem.ts'
@@ -19,14 +21,6 @@ import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
 import { type Cause, type Endpoint, type Headers, type Reply, Request, readerOf } from './exchange.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
 import type { Network } from './network.ts'
-
-const forbidsRetry = (caller: Scope, call: Call<Reply>, hasKey: boolean) =>
-  caller.retriedBelow && !(call.reason === 'unsafe' && (caller.failFast || hasKey))
-
-function slotHeldMs({ call, startedAt }: Attempt<Reply>, route: GatewaySpec['route'], now: number): number {
-  const ownLimitMs = Math.min(call.deadline, startedAt + call.settings.attemptTimeoutMs) - now
-  return call.dependency.queue.limit < Infinity ? Math.min(ownLimitMs, route.idleMs) : 0
-}
 
 type Member = Replica & { readonly endpoint: Endpoint }
 
