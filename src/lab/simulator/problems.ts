@@ -7,6 +7,7 @@ import { guardFor } from './strategy.ts'
 /** For one strategy, before any retry. */
 const MAX_REQUESTS = 20_000_000
 const MAX_RATE = 1_000_000
+const MAX_CLIENTS = 100_000
 const MAX_STEPS = 2000
 
 /** What is wrong with a scenario whose every value is well formed. Each check relies on those before it. */
@@ -90,6 +91,9 @@ function* sizeProblems(scenario: Scenario): Generator<Problem> {
   const { clients, faults, durationMs, stepMs } = scenario
   if (stepMs && durationMs / stepMs > MAX_STEPS) {
     yield { path: ['stepMs'], message: `makes more than the limit of ${MAX_STEPS} points` }
+  }
+  if (sum(clients.map((group) => group.count)) > MAX_CLIENTS) {
+    yield { path: ['clients'], message: `are more than the limit of ${count(MAX_CLIENTS)}; a fleet can be oneShot` }
   }
   const phases = phasesOf(scenario)
   const peak = Math.max(...phases.map(({ times }) => times)) * sum(clients.map(({ rate }) => rate))

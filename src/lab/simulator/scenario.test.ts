@@ -80,6 +80,10 @@ describe('size', () => {
     expect(sized({ durationMs: 20_000_001 })).toThrow('20,000,001 requests before any retry')
   })
 
+  it('counts clients over all groups', () => {
+    expect(sized({ clients: Array(2).fill({ rate: 1, count: 50_001 }) })).toThrow('the limit of 100,000')
+  })
+
   it('counts surges, and calls that fan out', () => {
     const faults = Array(3).fill({ kind: 'surge', times: 100, atMs: 500 })
     expect(sized({ faults })).toThrow('500,000,500 requests')

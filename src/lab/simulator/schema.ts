@@ -44,7 +44,8 @@ const budget = v.optional(orOff(numbersBy(BUDGET_RULES)))
 const policy = v.strictObject({
   deadlineMs,
   attempts: v.optional(numberBy(POLICY_RULES.attempts)),
-  attemptTimeoutMs: v.optional(numberBy(POLICY_RULES.attemptTimeoutMs)),
+  // A shorter one could leave the clock where it is, and retry for ever.
+  attemptTimeoutMs: v.optional(numberBy(['1 or more', (ms) => Number(ms) >= 1])),
   backoff: v.optional(numbersBy(BACKOFF_RULES)),
   budget,
   breaker: v.optional(orOff(numbersBy(BREAKER_RULES))),
@@ -75,7 +76,7 @@ const clients = v.strictObject({
   service: v.optional(name),
   rate: numberBy(FINITE),
   arrivals: v.optional(v.picklist(['poisson', 'even']), 'poisson'),
-  count: v.optional(wholeNumber(1, 100_000), 1),
+  count: v.optional(wholeNumber(1), 1),
   oneShot: v.optional(boolean, false),
   latencyMs: v.optional(latencySchema),
   background: v.optional(boolean, false),
