@@ -51,10 +51,10 @@ export const FAULTS = {
     cpu: 0.25,
   },
   overload: {
-    about: 'calls come at twice the capacity for 8 s, then at 40% of it',
+    about: 'calls come at twice the capacity for 12 s, then at 40% of it',
     rate: 0.4 * CAPACITY,
     surge: 5,
-    forMs: 8000,
+    forMs: 12_000,
     afterMs: 3000,
     possible: CAPACITY,
     cpu: 0.45,

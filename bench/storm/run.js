@@ -11,6 +11,9 @@
 //   normal after   from the end of the fault until 95% of every 100 ms of calls succeed
 //   p99            of the calls that succeeded
 //
+// The dependency shares a process with the clients, so a limit on the calling side leaves its workers idle for a
+// little longer between requests than it would across two machines.
+//
 // Cells run side by side. One whose load fell behind its schedule is marked, and should be run again by itself.
 import { fork } from 'node:child_process'
 import { availableParallelism } from 'node:os'
@@ -79,10 +82,14 @@ async function measureAll(cells) {
 const percent = (share) => `${(Math.floor(share * 1000 + 1e-6) / 10).toFixed(1)}%`
 const COLUMNS = [
   ['succeed', 'success', percent],
-  ['lost', 'lost', String],
+  ['lost', 'lost', (count) => count],
   ['load', 'load', (times) => `${times.toFixed(3)}×`],
   ['goodput', 'goodput', percent],
-  ['normal after', 'recoveryMs', (ms) => (ms < Infinity ? `${(ms / 1000).toFixed(1)} s` : 'not in the run')],
+  [
+    'normal after',
+    'recoveryMs',
+    (ms, { afterMs }) => (ms < Infinity ? `${(ms / 1000).toFixed(1)} s` : `over ${afterMs / 1000} s`),
+  ],
   ['p99', 'p99Ms', (ms) => `${Math.round(ms)} ms`],
 ]
 
@@ -101,7 +108,7 @@ function print(fault, cells) {
     ...Object.fromEntries(
       columns.map(([heading, key, format]) => [
         heading,
-        cell.figures?.[key] === undefined ? '-' : format(cell.figures[key]),
+        cell.figures?.[key] === undefined ? '-' : format(cell.figures[key], FAULTS[fault]),
       ]),
     ),
     target: notesOn(cell),

@@ -49,7 +49,7 @@ export const SETTING = [
   `  ${colors.green('stormless')}  createFetch({ deadlineMs: ${DEADLINE_MS} })`,
 ]
 
-const succeeded = (response: Promise<Response>) =>
+export const succeeded = (response: Promise<Response>) =>
   response.then((answer) => answer.text().then(() => answer.ok)).catch(() => false)
 
 async function naive(url: string): Promise<boolean> {
