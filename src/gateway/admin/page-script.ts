@@ -38,7 +38,7 @@ export function showStatus(draw: Draw, data: PageData): void {
   // Rounded down, so that 100% means all.
   const share = (value: number | null) => (value === null ? '–' : `${Math.floor(value * 1000 + 1e-6) / 10}%`)
   const time = (ms: number | null) =>
-    ms === null ? '–' : ms < 1000 ? `${compact.format(ms)} ms` : `${compact.format(ms / 1000)} s`
+    ms === null ? '–' : ms < 1 ? '<1 ms' : ms < 1000 ? `${compact.format(ms)} ms` : `${compact.format(ms / 1000)} s`
   const isTroubled = ({ health }: UpstreamStatus) => health === 'down' || health === 'degraded'
 
   function fill<E extends HTMLElement>(element: E, content: string | (Node | string)[], tone?: Tone): E {
@@ -102,12 +102,13 @@ export function showStatus(draw: Draw, data: PageData): void {
       style,
       values: points.map(read),
     })
+    const succeeded = (point: Point) => point.callsPerSecond * (1 - (point.cancelled ?? 0)) * (point.success ?? 0)
     const chart = (name: string, unit: Chart['unit'], ...lines: Line[]) =>
       draw(slot(card, name), { x, wallClock: true, shaded, unit, lines, height: 140 })
     chart(
       'traffic-chart',
       'rate',
-      line('succeeded', 'green', (point) => point.callsPerSecond * (point.success ?? 0), 'area'),
+      line('succeeded', 'green', succeeded, 'area'),
       line('attempts', 'orange', (point) => point.attemptsPerSecond),
       line('calls', 'blue', (point) => point.callsPerSecond),
     )
@@ -130,7 +131,7 @@ export function showStatus(draw: Draw, data: PageData): void {
       const note = server.backup ? 'backup' : server.weight !== 1 ? `weight ${server.weight}` : ''
       const pill = Object.assign(make('span', ...breakerOf(server, workers)), { className: 'pill' })
       return make('tr', [
-        make('td', [`${server.name} `, make('small', note)]),
+        make('td', [`${server.name.replace('http://', '')} `, make('small', note)]),
         make('td', [pill]),
         make('td', rate(server.attemptsPerSecond)),
         make('td', share(server.failed), (server.failed ?? 0) > 1 - data.degradedSuccess && 'bad'),
@@ -181,7 +182,10 @@ export function showStatus(draw: Draw, data: PageData): void {
     const traffic = `${rate(recent.callsPerSecond)} calls, ${share(recent.success)} succeed, p99 ${time(recent.p99Ms)}`
     fill(slot(card, 'name'), name)
     fill(slot(card, 'health'), health, TONES[health])
-    fill(slot(card, 'brief'), upstream.findings.join(', ') || (recent.success === null ? 'no calls' : traffic))
+    fill(
+      slot(card, 'brief'),
+      upstream.findings.join(', ') || (recent.callsPerSecond === 0 ? 'no calls have ended' : traffic),
+    )
     showTiles(view, upstream, workers)
     showTables(view, upstream, workers)
     if (card.open) showCharts(view)

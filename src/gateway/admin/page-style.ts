@@ -30,7 +30,7 @@ summary .muted { display: inline-block; font-size: 13px }
 .tile dt, .tile dd.muted { color: var(--muted); font-size: 12px; font-weight: 400 }
 .tile dd { margin: 0; font-size: 25px; font-weight: 600; line-height: 1.3; font-variant-numeric: tabular-nums }
 .tile dd[data-tone], td[data-tone] { color: var(--tone) }
-.upstream .cards { gap: 14px 20px; margin-top: 14px }
+.upstream .cards { gap: 14px 28px; margin-top: 14px }
 .upstream .cards > * { min-width: 0 }
 .upstream h3 { font-size: 13px }
 .upstream p { margin: 7px 0 0; font-size: 14px }

@@ -70,7 +70,7 @@ const body = html`
       </div>
       <div>
         <h3>Why calls gave up</h3>
-        <p class="muted" data-slot="no-reasons">None has in the last 5 minutes.</p>
+        <p class="muted" data-slot="no-reasons">None gave up in the last 5 minutes.</p>
         <table class="reasons" data-slot="reasons-table">
           <thead><tr><th>Reason</th><th>Last 10 s</th><th>Last 5 min</th></tr></thead>
           <tbody data-slot="reasons"></tbody>

@@ -10,6 +10,8 @@ export interface Rates {
   readonly amplification: number | null
   /** The share that succeeded, of the calls that their clients waited for. */
   readonly success: number | null
+  /** The share of calls whose client left first. */
+  readonly cancelled: number | null
   readonly p50Ms: number | null
   readonly p99Ms: number | null
   /** Calls that gave up, by reason. */
@@ -26,6 +28,7 @@ export function ratesOf(counts: UpstreamCounts, seconds: number): Rates {
     attemptsPerSecond: ratio(attempts, seconds) ?? 0,
     amplification: ratio(attempts, calls),
     success: ratio(results.success, calls - results.cancelled),
+    cancelled: ratio(results.cancelled, calls),
     p50Ms: quantileMs(counts, 0.5),
     p99Ms: quantileMs(counts, 0.99),
     gaveUp: withoutZeros(counts.reasons),

@@ -43,6 +43,8 @@ export interface Status extends Overview {
 export const HIGH_AMPLIFICATION = 1.25
 export const DEGRADED_SUCCESS = 0.99
 export const DOWN_SUCCESS = 0.5
+/** An upstream that hangs has no failures to show, if its clients give up before the deadline. */
+const MANY_CANCELLED = 0.1
 
 /** With `since`, each upstream has its points from after that time. */
 export function statusOf(ledger: Ledger, overview: Overview, since?: number): Status {
@@ -66,11 +68,13 @@ export function statusOf(ledger: Ledger, overview: Overview, since?: number): St
 function diagnose(state: UpstreamState, recent: Rates, workers: number): { health: Health; findings: string[] } {
   const { amplification, gaveUp, unknownWrites, callsPerSecond } = recent
   const success = recent.success ?? 1
+  const cancelled = recent.cancelled ?? 0
   const ejected = [...state.servers.values()].filter(({ openIn }) => openIn > 0).length
   const isAmplified = callsPerSecond >= 1 && (amplification ?? 0) > HIGH_AMPLIFICATION
   const findings = [
     state.openIn > 0 && `breaker open${state.openIn < workers ? ` in ${state.openIn} of ${workers} workers` : ''}`,
     success < DEGRADED_SUCCESS && `${Math.round((1 - success) * 100)}% of calls failed`,
+    cancelled > MANY_CANCELLED && `${Math.round(cancelled * 100)}% of clients left before an answer`,
     unknownWrites > 0 && `${unknownWrites} ${unknownWrites === 1 ? 'write' : 'writes'} with an unknown outcome`,
     ejected > 0 && state.servers.size > 1 && `${ejected} of ${state.servers.size} servers out`,
     gaveUp.budget && 'retry budget ran out',
