@@ -44,6 +44,7 @@ async function oneHung(route) {
     failed: load.calls - load.succeeded,
     succeed: percent(load),
     'sent to the hung server': servers[0].received,
+    'generator lag, ms': load.worstLagMs.toFixed(0),
   }
 }
 
