@@ -6,8 +6,6 @@ export interface Column {
   readonly heading: string
   readonly meaning: string
   readonly format: (value: number) => string
-  /** Stands for `null`. */
-  readonly none?: string
 }
 
 const whole = new Intl.NumberFormat('en', { maximumFractionDigits: 0 })
@@ -41,9 +39,8 @@ const COLUMNS: Column[] = [
   {
     key: 'recoveryMs',
     heading: 'recovery',
-    meaning: 'from the end of the last fault until new calls succeed again',
+    meaning: 'from the end of the last fault until new calls succeed again; > means not by the end of the run',
     format: formatMs,
-    none: 'never',
   },
 ]
 
@@ -55,9 +52,12 @@ export function columnsOf(runs: readonly Run[]): Column[] {
   )
 }
 
-export function formatFigure({ key, format, none = '–' }: Column, figures: Figures): string {
+export function formatFigure({ key, format }: Column, { figures, timeline }: Run): string {
   const value = figures[key]
-  return value === undefined ? '–' : value === null ? none : format(value)
+  if (key !== 'recoveryMs' || value !== null) return typeof value === 'number' ? format(value) : '–'
+  if (!timeline?.goodput) return 'not seen'
+  const { goodput, stepMs, faults } = timeline
+  return `> ${format(goodput.length * stepMs - Math.max(0, ...faults.map(({ toMs }) => toMs)))}`
 }
 
 /** A table of the load on each service, heading first. Empty if there is only one service. */

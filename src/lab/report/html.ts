@@ -37,7 +37,7 @@ header p { margin: 6px 0 0; max-width: 100ch }
 .verdict { margin-right: 8px; color: var(--tone); font-size: 12px; text-transform: uppercase }
 .pass { --tone: var(--green) }
 .fail { --tone: var(--red) }
-.never { color: var(--red); font-weight: 600 }
+.unrecovered { color: var(--red); font-weight: 600 }
 h2 small { margin-left: 6px; font-size: 13px; font-weight: 400 }
 @media (max-width: 640px) {
   .bar { display: none }
@@ -101,17 +101,20 @@ const loadTable = ([[, ...services] = [], ...rows]: string[][]) =>
 <tbody>${rows.map(([name, ...loads]) => html`<tr><th scope="row">${name}</th>${loads.map((load) => html`<td>${load}</td>`)}</tr>`)}</tbody>
 </table></div>`
 
-function cell(column: Column, { figures }: Run) {
-  const text = formatFigure(column, figures)
-  if (column.key !== 'success') return html`<td class="${text === column.none && 'never'}">${text}</td>`
+function cell(column: Column, run: Run) {
+  const { figures } = run
+  const text = formatFigure(column, run)
+  if (column.key !== 'success')
+    return html`<td class="${column.key === 'recoveryMs' && figures.recoveryMs === null && 'unrecovered'}">${text}</td>`
   const bar = html`<span class="bar"><i style="width: ${(100 * (figures.success ?? 0)).toFixed(1)}%"></i></span>`
   return html`<td class="success">${bar}<span>${text}</span></td>`
 }
 
-function card({ name, description, figures }: Run, charts: Chart[], columns: Column[]) {
+function card(run: Run, charts: Chart[], columns: Column[]) {
+  const { name, description, figures } = run
   const headline = columns
     .filter(({ key }) => (key === 'success' || key === 'amplification') && typeof figures[key] === 'number')
-    .map((column) => `${formatFigure(column, figures)} ${column.heading}`)
+    .map((column) => `${formatFigure(column, run)} ${column.heading}`)
   const labels = (chart: Chart) => chart.lines.map(({ label }) => label).join(', ')
   return (
     charts.length > 0 &&

@@ -57,7 +57,7 @@ seed 1
 
        success   load  recovery  goodput over time
 ─────  ───────  ─────  ────────  ─────────────────
-naive    25.0%  3.00×     never               █▁▁▁
+naive    25.0%  3.00×     > 2 s               █▁▁▁
 ours     99.9%  1.10×     1.5 s               █▂▅█
 
 FAIL          jitter

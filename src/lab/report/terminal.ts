@@ -34,11 +34,7 @@ function runsTable(runs: readonly Run[]): string {
   const sparks = sparklines(runs)
   return renderTable([
     ['', ...columns.map(({ heading }) => heading), ...(sparks.some(Boolean) ? ['goodput over time'] : [])],
-    ...runs.map(({ name, figures }, index) => [
-      name,
-      ...columns.map((column) => formatFigure(column, figures)),
-      sparks[index] ?? '',
-    ]),
+    ...runs.map((run, index) => [run.name, ...columns.map((column) => formatFigure(column, run)), sparks[index] ?? '']),
   ])
 }
 

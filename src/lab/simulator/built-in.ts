@@ -31,7 +31,7 @@ ${USUAL}
 
   herd: `description: >-
   A thousand clients reconnect at the same instant, while the service is still restarting. It takes 100 requests
-  at a time. Without jitter they come back in waves, and most of each wave is turned away.
+  at a time. Every strategy sends that first wave. Without jitter more follow, and most of each is turned away.
 durationMs: 10000
 stepMs: 100 # of the charts
 clients:

@@ -32,7 +32,7 @@ function* unknownNames({ services, clients, dependency, faults, strategies }: Sc
     ...uses(['faults'], faults),
     ...uses(
       ['strategies'],
-      strategies.map(({ gateway }) => gateway),
+      strategies.map(({ gateway }) => (gateway?.service === dependency ? undefined : gateway)),
       'gateway',
     ),
   ]

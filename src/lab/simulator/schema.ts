@@ -31,11 +31,8 @@ const orOff = <Full extends v.GenericSchema>(full: Full) =>
     full,
   ]) as v.GenericSchema<boolean | v.InferInput<Full>, false | v.InferOutput<Full>>
 
-function atMost<Item extends v.GenericSchema>(limit: number, item: Item) {
-  // Valibot would take the list itself for one object, and find fault with that too.
-  const lone = v.lazy((input) => (Array.isArray(input) ? v.never('must not be a list') : item))
-  return v.pipe(oneOrMore(lone as unknown as Item), v.maxLength(limit, `has more than the limit of ${limit}`))
-}
+const atMost = <Item extends v.GenericSchema>(limit: number, item: Item) =>
+  v.pipe(oneOrMore(item), v.maxLength(limit, `has more than the limit of ${limit}`))
 
 const deadlineMs = v.optional(numberBy(POLICY_RULES.deadlineMs))
 const concurrency = v.optional(numberBy(POLICY_RULES.concurrency))

@@ -102,7 +102,7 @@ describe('built-in scenarios', () => {
     expect(all['full jitter'].timeline.breakerOpen).toBeUndefined()
   })
 
-  it('metastable: plain retries never recover', () => {
+  it('metastable: plain retries do not recover', () => {
     const all = byName('metastable')
     for (const name of ['fixed interval', 'exponential', 'full jitter']) expect(all[name].figures.recoveryMs).toBeNull()
     expect(all['full jitter'].figures.wasted).toBeGreaterThan(0.8)
