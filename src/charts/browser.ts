@@ -47,7 +47,7 @@ export function createDraw(Plot: typeof uPlot): Draw {
     const { unit, wallClock = false, hideTime = false, height = 160 } = chart
     const axis = { font, stroke: () => paint('muted'), ticks: { show: false }, gap: 4 }
     const grid = { stroke: () => paint('grid'), width: 1 }
-    const elapsed: uPlot.Axis = wallClock ? {} : { values: (_, ticks) => ticks.map((tick) => `${tick} s`) }
+    const time = (tick: number) => (wallClock ? new Date(tick * 1000).toTimeString().slice(0, 8) : `${tick} s`)
     return {
       width: element.clientWidth,
       height,
@@ -59,7 +59,14 @@ export function createDraw(Plot: typeof uPlot): Draw {
         y: { range: (_, __, top) => [0, latest().max || (unit === 'share' ? 1 : top * 1.1 || 1)] },
       },
       axes: [
-        { ...axis, ...elapsed, grid: { show: false }, show: !hideTime, size: wallClock ? 34 : 22 },
+        {
+          ...axis,
+          grid: { show: false },
+          show: !hideTime,
+          size: 22,
+          space: wallClock ? 90 : 50,
+          values: (_, ticks) => ticks.map(time),
+        },
         { ...axis, grid, size: 52, space: 26, values: (_, ticks) => ticks.map((tick) => format(tick, unit)) },
       ],
       series: [{}, ...chart.lines.map((line) => series(line, unit))],
