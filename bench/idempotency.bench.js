@@ -60,6 +60,7 @@ async function measure(name, backend) {
   const server = fork(join(import.meta.dirname, 'support/keys-server.js'), [name, store.url], {
     execArgv: ['--expose-gc'],
   })
+  server.on('exit', (status) => status && process.exit(status))
   const [port] = await once(server, 'message')
   const pool = new Pool(`http://127.0.0.1:${port}`, { connections: IN_FLIGHT })
   try {

@@ -39,12 +39,12 @@ const oneByOne = (add) => async (count) => {
 }
 
 const fillRedis = (client) => async (count) => {
+  // A rewrite of the append-only file would compete with the measurement.
+  await client.configSet('auto-aof-rewrite-percentage', '0')
   const script = `for n = 1, 1000 do redis.call('SET', redis.sha1hex(ARGV[1] .. n), ARGV[2], 'PX', ${DAY_MS}) end`
   await Promise.all(
     Array.from({ length: count / 1000 }, () => client.eval(script, { arguments: [randomUUID(), FILLER] })),
   )
-  // A rewrite of the append-only file would compete with the measurement.
-  while (/aof_rewrite_in_progress:1/.test(await client.info())) await new Promise((go) => setTimeout(go, 100))
 }
 
 function onPostgres(options) {

@@ -136,6 +136,17 @@ test('node:http: writeHead with a reason and a list of headers, and callbacks', 
   await finished
 })
 
+test('node:http: a throw after the cap breaks the response', async () => {
+  const keys = idempotency(options({ maxResponseBytes: 1 }))
+  const handler = (res) => {
+    for (const chunk of ['ab', 'cd']) res.write(chunk)
+    throw new Error('boom')
+  }
+  const post = await serve((req, res) => keys(req, res, () => handler(res)))
+  await expect(post().then((response) => response.text())).rejects.toThrow()
+  expect((await post()).status).toBe(410)
+})
+
 test('node:http2', async () => {
   const keys = idempotency(options())
   const echo = vi.fn(async (req, res) => res.end(await text(req)))

@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer'
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { checkFormat, FORMAT } from './store.ts'
 
 export type ReplyHeaders = Record<string, string | string[]>
@@ -37,7 +37,11 @@ export function decode(value: string): Entry {
 
 /** 160 bits of SHA-256. A JSON array shows where it ends, so no two inputs run together. Part of the stored format. */
 export function digest(parts: unknown[], bytes: Uint8Array | string = ''): string {
-  return createHash('sha256').update(JSON.stringify(parts)).update(bytes).digest('hex').slice(0, 40)
+  const head = JSON.stringify(parts)
+  return hash('sha256', typeof bytes === 'string' ? head + bytes : Buffer.concat([Buffer.from(head), bytes])).slice(
+    0,
+    40,
+  )
 }
 
 /** The scope is stored only inside this hash, in case it is a secret. */

@@ -3,8 +3,9 @@ import { IDEMPOTENT_REPLAYED } from '../../http/headers.ts'
 import { Exchange } from '../../idempotency/exchange.ts'
 import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
 import type { KeyHandle } from '../../idempotency/machine.ts'
+import { isOver } from '../node/idempotency-disconnect.ts'
 import { factsOf, keyHeaderOf } from '../node/idempotency-request.ts'
-import { holdResponse, isOver, sendReply, toReplyHeaders } from '../node/idempotency-response.ts'
+import { holdResponse, sendReply, toReplyHeaders } from '../node/idempotency-response.ts'
 
 declare module 'fastify' {
   interface FastifyRequest {

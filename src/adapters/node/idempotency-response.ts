@@ -3,6 +3,7 @@ import type { Exchange } from '../../idempotency/exchange.ts'
 import type { ReplyHeaders } from '../../idempotency/record.ts'
 import { mayHaveBody, type Reply } from '../../idempotency/reply.ts'
 import { setHeaders } from './guard-headers.ts'
+import { hideDisconnect } from './idempotency-disconnect.ts'
 
 type Method = (...args: unknown[]) => unknown
 const HELD_METHODS = ['writeHead', 'flushHeaders', 'write', 'end', 'destroy'] as const
@@ -24,49 +25,74 @@ export function sendReply(res: ServerResponse, { status, headers, body }: Reply)
   res.writeHead(status).end(body)
 }
 
+const HOLD = Symbol('stormless.hold')
+type HeldResponse = ServerResponse & { [HOLD]: Hold }
+
+interface Hold {
+  holding: boolean
+  begun: boolean
+  ended: boolean
+}
+
+// Shared, because a getter made for each response gives each its own hidden class, which costs more than all the rest.
+const pretend = (name: 'headersSent' | 'writableEnded', flag: keyof Hold): PropertyDescriptor => ({
+  configurable: true,
+  get(this: HeldResponse) {
+    return (this[HOLD].holding && this[HOLD][flag]) || Reflect.get(Object.getPrototypeOf(this), name, this)
+  },
+})
+const HEADERS_SENT = pretend('headersSent', 'begun')
+const WRITABLE_ENDED = pretend('writableEnded', 'ended')
+
+function methodsOf(res: ServerResponse): Methods {
+  const { writeHead, flushHeaders, write, end, destroy } = res as unknown as Methods
+  return { writeHead, flushHeaders, write, end, destroy }
+}
+
 /**
  * Keeps what the handler writes from the client until it is recorded, while the response looks as if it had gone.
  * Returns a function to call if the handler throws.
  */
 export function holdResponse(res: ServerResponse, exchange: Exchange, headersBefore: ReplyHeaders) {
   const methods = res as unknown as Methods
-  const real = {} as Methods
+  const real = methodsOf(res)
   let chunks: Buffer[] = []
   let size = 0
-  let begun = false
-  let ended = false
-  let holding = true
-  const revealDisconnect = hideDisconnect(res, () => begun && fail())
+  const hold: Hold = { holding: true, begun: false, ended: false }
+  const revealDisconnect = hideDisconnect(res, () => hold.begun && fail())
 
   /** Middleware mounted after ours has wrapped our methods, and must not see the response a second time. */
   function letThrough(send: () => void) {
-    const outermost = HELD_METHODS.map((name) => [name, methods[name]])
-    holding = false
+    const outermost = methodsOf(res)
+    hold.holding = false
     Object.assign(res, real)
     try {
       send()
     } catch (error) {
       res.destroy(error as Error)
     }
-    Object.assign(res, Object.fromEntries(outermost))
+    Object.assign(res, outermost)
     chunks = []
     revealDisconnect()
   }
 
+  /** `status` is the handler's. An outcome with another is a response of ours, which takes none of its headers. */
   function conclude(outcome: Promise<Reply>, status?: number) {
-    begun = ended = true
+    hold.begun = hold.ended = true
     outcome.then((reply) =>
       letThrough(() => {
+        if (reply.status === status) return sendReply(res, reply)
         for (const name of res.getHeaderNames()) res.removeHeader(name)
-        const isOwn = reply.status === status
-        if (!isOwn && res.req.httpVersionMajor === 1) res.statusMessage = ''
-        sendReply(res, isOwn ? reply : { ...reply, headers: { ...headersBefore, ...reply.headers } })
+        if (res.req.httpVersionMajor === 1) res.statusMessage = ''
+        sendReply(res, { ...reply, headers: { ...headersBefore, ...reply.headers } })
       }),
     )
   }
 
   function fail(error?: unknown) {
-    if (holding && !ended) conclude(exchange.fail(error))
+    if (hold.ended) return
+    if (hold.holding) conclude(exchange.fail(error))
+    else if (!res.writableEnded) res.destroy()
   }
 
   function take(chunk: unknown, encoding: unknown) {
@@ -76,30 +102,30 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
   }
 
   // Through the outermost method, as Node does, for middleware that sets headers at the last moment.
-  const begin = () => begun || res.writeHead(res.statusCode)
+  const begin = () => hold.begun || res.writeHead(res.statusCode)
   const callbackIn = (args: unknown[]) => args.find((arg) => typeof arg === 'function') as (() => void) | undefined
 
   const held: Methods = {
     writeHead(status, ...rest) {
-      if (ended) return res
+      if (hold.ended) return res
       res.statusCode = status as number
       if (typeof rest[0] === 'string') res.statusMessage = rest.shift() as string
       setHeaders(res, rest[0] ?? rest[1])
-      begun = true
+      hold.begun = true
       return res
     },
     flushHeaders: begin,
     write(...args) {
       begin()
-      if (!ended && size > exchange.maxResponseBytes) overflow()
-      if (!holding && !ended) return real.write.apply(res, args)
-      if (!ended) take(args[0], args[1])
+      if (!hold.ended && size > exchange.maxResponseBytes) overflow()
+      if (!hold.holding && !hold.ended) return real.write.apply(res, args)
+      if (!hold.ended) take(args[0], args[1])
       const callback = callbackIn(args)
       if (callback) process.nextTick(callback)
       return true
     },
     end(...args) {
-      if (ended) return res
+      if (hold.ended) return res
       if (args[0] && typeof args[0] !== 'function') take(args[0], args[1])
       begin()
       const callback = callbackIn(args)
@@ -123,57 +149,14 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
   }
 
   for (const name of HELD_METHODS) {
-    real[name] = methods[name]
     methods[name] = (...args) => {
       // After a response of ours has replaced the handler's, the rest of the handler's goes nowhere.
-      const isLate = ended && (name === 'write' || name === 'end')
-      return holding || isLate ? held[name](...args) : real[name].apply(res, args)
+      const isLate = hold.ended && (name === 'write' || name === 'end')
+      return hold.holding || isLate ? held[name](...args) : real[name].apply(res, args)
     }
   }
-  pretend(res, 'headersSent', () => holding && begun)
-  pretend(res, 'writableEnded', () => holding && ended)
+  ;(res as HeldResponse)[HOLD] = hold
+  Object.defineProperty(res, 'headersSent', HEADERS_SENT)
+  Object.defineProperty(res, 'writableEnded', WRITABLE_ENDED)
   return fail
 }
-
-function pretend(res: ServerResponse, name: 'headersSent' | 'writableEnded', seems: () => boolean): void {
-  const get = () => seems() || Reflect.get(Object.getPrototypeOf(res), name, res)
-  Object.defineProperty(res, name, { get, configurable: true })
-}
-
-/**
- * A stream piped to a closed response is cut off, yet the client's retry needs all of it. So the handler hears of a
- * disconnect only when the returned function is called. Listeners from before the handler hear at once.
- */
-function hideDisconnect(res: ServerResponse, onClosedByServer: () => void): () => void {
-  const { emit } = res
-  const { socket } = res.req
-  const earlier = res.rawListeners('close') as (() => void)[]
-  let hiding = true
-  let closed = false
-  const showClosed = (value: boolean) => {
-    for (const name of ['closed', 'destroyed'])
-      Object.defineProperty(res, name, { value, writable: true, configurable: true })
-  }
-
-  res.emit = (event: string, ...args: unknown[]) => {
-    if (event !== 'close' || !hiding) return emit.call(res, event, ...args)
-    closed = true
-    for (const listener of earlier.filter((each) => res.rawListeners('close').includes(each))) {
-      res.off('close', listener)
-      listener.call(res)
-    }
-    showClosed(false)
-    // This is how Express ends a response whose handler throws halfway through it.
-    if (res.req.httpVersionMajor === 1 && !socket.readableEnded && !socket.errored) onClosedByServer()
-    return true
-  }
-  return () => {
-    hiding = false
-    if (!closed) return
-    showClosed(true)
-    process.nextTick(() => res.emit('close'))
-  }
-}
-
-/** Whether running the handler would be of no use: somebody has answered, or the body went with the client. */
-export const isOver = (res: ServerResponse): boolean => res.headersSent || res.req.socket.readable === false

@@ -2,8 +2,9 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { Exchange } from '../../idempotency/exchange.ts'
 import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
 import type { KeyHandle } from '../../idempotency/machine.ts'
+import { isOver } from './idempotency-disconnect.ts'
 import { factsOf, keyHeaderOf } from './idempotency-request.ts'
-import { holdResponse, isOver, sendReply, toReplyHeaders } from './idempotency-response.ts'
+import { holdResponse, sendReply, toReplyHeaders } from './idempotency-response.ts'
 
 declare module 'http' {
   interface IncomingMessage {
