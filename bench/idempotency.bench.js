@@ -82,6 +82,7 @@ async function measure(name, backend) {
     const small = { 'replay, 1,000': await replay(), 'first, 1,000': await first() }
     server.send(1_000_000)
     await once(server, 'message')
+    await replay()
     return { ...small, 'replay, 1,000,000': await replay(), 'first, 1,000,000': await first() }
   } finally {
     await pool.destroy()
