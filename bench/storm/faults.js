@@ -11,7 +11,7 @@ const errors = (rate, forMs) => ({
   rate: 100,
   fault: { kind: 'error', rate },
   forMs,
-  cpu: 0.12,
+  cpu: 0.17,
 })
 
 const failure = (forMs, afterMs) => ({
@@ -20,7 +20,7 @@ const failure = (forMs, afterMs) => ({
   fault: { kind: 'error' },
   forMs,
   afterMs,
-  cpu: 0.12,
+  cpu: 0.17,
 })
 
 const oneBad = (rate, forMs, cpu) => ({

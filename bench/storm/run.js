@@ -28,7 +28,7 @@ import { targetsOf } from './targets.js'
 const CONTENDERS = { ...CLIENTS, ...PROXIES }
 const MAX_LAG_MS = 100
 const CELL_LIMIT_MS = 45_000
-const START_GAP_MS = 500
+const START_GAP_MS = 800
 
 const choice = (flags, names) => new Option(flags, 'only these').choices(names).default(names, 'all')
 const options = new Command('npm run bench:storm --')

@@ -1,6 +1,12 @@
 import { EventEmitter, once } from 'node:events'
-import { createServer, type IncomingHttpHeaders, type IncomingMessage, type ServerResponse } from 'node:http'
-import type { AddressInfo } from 'node:net'
+import {
+  createServer,
+  type IncomingHttpHeaders,
+  type IncomingMessage,
+  type Server,
+  type ServerResponse,
+} from 'node:http'
+import { type AddressInfo, connect } from 'node:net'
 import { formatAddress } from '../config/address.ts'
 import { CLOCK, COUNT, checkOptions, FINITE, FUNCTION, type Rule, TEXT } from '../core/check.ts'
 import { systemClock } from '../core/clock.ts'
@@ -129,6 +135,7 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
   }
   await listen(options.port ?? 0)
   const { port } = server.address() as AddressInfo
+  if (!options.port) await reserve(server, host, port)
 
   let portChange = Promise.resolve()
   service.onAvailability = (isUp) => {
@@ -167,6 +174,15 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
     close,
     [Symbol.asyncDispose]: close,
   }
+}
+
+/**
+ * While a restart has the port closed, the system could give it to another program that asks for any free one. It does
+ * not give out a port on which a closed connection lingers in TIME_WAIT, so this leaves one there.
+ */
+async function reserve(server: Server, host: string, port: number): Promise<void> {
+  server.once('connection', (socket) => socket.destroy())
+  await once(connect(port, host).resume(), 'close')
 }
 
 // A slow fault with no latency of its own takes the service's.
