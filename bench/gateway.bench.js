@@ -3,7 +3,8 @@
 // Method. wrk keeps 32 connections busy through one proxy at a time, to an nginx that answers from memory. Each proxy is
 // one process with keep-alive on both sides and no access log; stormless runs as its command does, with every default
 // protection on. The figure is the process's user and kernel time, all threads, divided by the requests answered: the
-// median of three rounds after a warm-up, with the proxies taking turns. Any failed request ends the run.
+// median of three rounds (seven in the first case) after a warm-up, with the proxies taking turns. Any failed request
+// ends the run.
 import { execFile } from 'node:child_process'
 import { rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
@@ -19,10 +20,9 @@ if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
 }
 
 const MIB = 1 << 20
-const ROUNDS = 3
 const PEER = fileURLToPath(new URL('gateway/peer.js', import.meta.url))
 const CASES = {
-  small: { title: 'Small body, 1 route', routes: 1, path: 'small' },
+  small: { title: 'Small body, 1 route', routes: 1, path: 'small', rounds: 7 },
   routes: { title: 'Small body, 1,000 routes', routes: 1000, path: 'small' },
   download: { title: '1 MiB response', routes: 1, path: 'large' },
   upload: { title: '1 MiB request', routes: 1, path: 'small', post: true },
@@ -81,7 +81,7 @@ try {
     const proxies = await Promise.all(starts)
     const samples = proxies.map(() => [])
     for (const proxy of proxies) if (proxy.name !== 'nginx') await measure(proxy, setting, 2)
-    for (let round = 0; round < ROUNDS; round++) {
+    for (let round = 0; round < (setting.rounds ?? 3); round++) {
       for (const [index, proxy] of proxies.entries()) samples[index].push(await measure(proxy, setting, 1))
     }
     await Promise.all(proxies.map((proxy) => proxy.stop()))

@@ -12,6 +12,8 @@ export interface Dialling {
 
 const noop = () => {}
 const MAX_HEAD_BYTES = 64 * 1024
+/** All plain connections read into this and copy out, which costs less than the new buffer that Node takes for each read. */
+const READ_BUFFER = Buffer.allocUnsafeSlow(256 * 1024)
 const TCP_KEEP_ALIVE_MS = 60_000
 
 /** One connection, which undici opens when it is needed and again after it has closed. */
@@ -90,7 +92,7 @@ export class Endpoint extends Replica {
 
   dial(done: (error: Error | undefined, socket: Socket) => void): Socket {
     const { connectTimeoutMs } = this.#dialling
-    const socket = this.#secureName ? this.#dialTls(this.#secureName) : connectTcp(this.#address)
+    const socket = this.#secureName ? this.#dialTls(this.#secureName) : this.#dialTcp()
     const expire = () => socket.destroy(timedOut(`Connecting took over ${connectTimeoutMs} ms`))
     const timer = connectTimeoutMs < Infinity ? setTimeout(expire, connectTimeoutMs).unref() : undefined
     let settled = false
@@ -102,6 +104,12 @@ export class Endpoint extends Replica {
     }
     socket.setNoDelay(true).setKeepAlive(true, TCP_KEEP_ALIVE_MS)
     return socket.once(this.#secureName ? 'secureConnect' : 'connect', settle).on('error', settle)
+  }
+
+  #dialTcp(): Socket {
+    const callback = (length: number) => socket.push(Buffer.from(READ_BUFFER.subarray(0, length)))
+    const socket: Socket = connectTcp({ ...this.#address, onread: { buffer: READ_BUFFER, callback } })
+    return socket
   }
 
   #dialTls(name: string): Socket {

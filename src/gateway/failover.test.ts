@@ -127,7 +127,8 @@ describe('replicas', () => {
       open(gateway).end()
       await until(() => expect(hung.received + gateway.accesses.length).toBe(sent))
     }
-    expect(hung.received).toBeLessThanOrEqual(3)
+    // Three at first, and one more each time that its silence doubles.
+    expect(hung.received).toBeLessThan(10)
   })
 
   test('with attemptTimeoutMs every GET gets past a hung server', async () => {

@@ -96,7 +96,10 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#trip = trip
     this.#exchange.replica = endpoint.name
     attempt.onAbandon = () => this.#onAbandon(trip)
-    trip.start({ method: this.method, path: target, headers, body, upgrade: websocket ? 'websocket' : null })
+    // The endpoint chooses the real `servername`. Any here saves undici from working one out of `Host`.
+    const upgrade = websocket ? 'websocket' : null
+    const request = { method: this.method, path: target, headers, body, upgrade, servername: 'upstream' }
+    trip.start(request)
   }
 
   onSent(): void {

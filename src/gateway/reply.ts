@@ -167,8 +167,13 @@ export class Reply implements Recipient {
   #finish(chunk?: Buffer): void {
     const response = this.#response
     this.#over = this.complete = true
-    if (chunk && chunk.length <= JOINED_BYTES) response.end(chunk.toString('latin1'), 'latin1')
-    else response.end(chunk)
+    if (chunk && chunk.length <= JOINED_BYTES && !('stream' in response)) {
+      // `end(chunk)` would add an empty write, and so take the slower way of writing several at once.
+      response.socket?.cork()
+      response.write(chunk.toString('latin1'), 'latin1')
+      response.socket?.uncork()
+      response.end()
+    } else response.end(chunk)
     if (!response.writableFinished) this.#watch()
   }
 

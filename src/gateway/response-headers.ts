@@ -17,7 +17,20 @@ export interface Head {
 
 const ADDED_TO = new Set([101, 200, 201, 204, 206, 301, 302, 303, 304, 307, 308])
 
-export const toStrings = (raw: readonly Buffer[]): HeaderList => raw.map((bytes) => bytes.toString('latin1'))
+/** The pieces of a head are nearly always views of one read, which is quicker to decode at once. */
+export function toStrings(raw: readonly Buffer[]): HeaderList {
+  const [first] = raw
+  const last = raw.at(-1)
+  if (!first || !last) return []
+  const { buffer, byteOffset: start } = first
+  const end = last.byteOffset + last.length
+  const text = last.buffer === buffer && end > start ? Buffer.from(buffer, start, end - start).toString('latin1') : ''
+  return raw.map((bytes) => {
+    const from = bytes.byteOffset - start
+    const to = from + bytes.length
+    return bytes.buffer === buffer && from >= 0 && to <= text.length ? text.slice(from, to) : bytes.toString('latin1')
+  })
+}
 
 /** Reads an upstream's head, leaving out what belongs to its connection. */
 export function readHead(status: number, raw: readonly Buffer[], statusText?: string): Head {
@@ -25,11 +38,11 @@ export function readHead(status: number, raw: readonly Buffer[], statusText?: st
   let length: number | undefined
   let trailer: string | undefined
   let connection: string | undefined
-  for (let index = 0; index < raw.length; index += 2) {
-    const spelling = (raw[index] as Buffer).toString('latin1')
+  const fields = toStrings(raw)
+  for (let index = 0; index < fields.length; index += 2) {
+    const spelling = fields[index] as string
     const name = lowerName(spelling)
-    if (name === 'keep-alive') continue
-    const value = (raw[index + 1] as Buffer).toString('latin1')
+    const value = fields[index + 1] as string
     if (!HOP_HEADERS.has(name)) headers.push(spelling, value)
     else if (name === 'content-length') length = Number(value)
     else if (name === 'trailer') trailer = value
