@@ -1,8 +1,10 @@
 import { once } from 'node:events'
+import { request } from 'node:http'
 import { connect } from 'node:http2'
 import { text } from 'node:stream/consumers'
+import { setImmediate } from 'node:timers/promises'
 import fastify from 'fastify'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { guard } from '../../fastify.ts'
 import { timeLeft } from '../../index.ts'
 import { VirtualClock } from '../../testing.ts'
@@ -30,6 +32,20 @@ test('works over HTTP/2', async () => {
   expect([await text(stream), response['x-should-retry'], snapshot().active]).toEqual(['300', 'false', 0])
   session.close()
   await app.close()
+})
+
+test('frees the slot of a handler that returns nothing after its client has left', async () => {
+  const { app, snapshot } = build()
+  app.get('/', async (_request, reply) => void (await once(reply.raw, 'close')))
+  onTestFinished(() => app.close())
+  const outgoing = request(await app.listen({ port: 0, host: '127.0.0.1' })).on('error', () => {})
+  outgoing.end()
+  const [, res] = await once(app.server, 'request')
+  expect(snapshot().active).toBe(1)
+  outgoing.destroy()
+  await once(res, 'close')
+  await setImmediate()
+  expect(snapshot().active).toBe(0)
 })
 
 test('says how to mount it when it is called as a plugin', () => {

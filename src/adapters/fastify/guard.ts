@@ -1,8 +1,9 @@
+import { subscribe } from 'node:diagnostics_channel'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { scopes } from '../../core/context.ts'
 import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
-import { visitOf } from '../node/guard-visit.ts'
+import { handlerReturned, visitOf } from '../node/guard-visit.ts'
 
 type Hook = (request: FastifyRequest, reply: FastifyReply, done: () => void) => void
 
@@ -17,14 +18,27 @@ type Hook = (request: FastifyRequest, reply: FastifyReply, done: () => void) => 
 export function guard(options?: GuardOptions): Guarding<Hook> {
   if (options && 'addHook' in options) throw notAPlugin()
   const core = new Guard(options)
+  if (core.queue.limit < Infinity) followHandlers()
   return withSnapshot<Hook>(core, (request, reply, done) => {
     if (!request.raw) throw notAPlugin()
     const visit = visitOf(core, request.raw, reply.raw)
+    if (!visit) return done()
     core.enter(visit, {
       admit: () => scopes.run(visit, done),
       refuse: ({ status, headers, body }) => reply.code(status).headers(headers).send(body),
     })
   })
+}
+
+let following = false
+
+/** Once the client has left, Fastify sends nothing for a handler that returns nothing, and runs no hook either. */
+function followHandlers(): void {
+  if (following) return
+  following = true
+  subscribe('tracing:fastify.request.handler:asyncEnd', (message) =>
+    handlerReturned((message as { request: FastifyRequest }).request.raw),
+  )
 }
 
 const notAPlugin = () => new TypeError("The guard is a hook, not a plugin. Use app.addHook('onRequest', guard())")

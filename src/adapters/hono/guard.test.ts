@@ -1,7 +1,11 @@
+import { once } from 'node:events'
+import { request } from 'node:http'
+import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
 import { expect, test } from 'vitest'
-import { faulty } from '../../../test/support/http.ts'
-import { guard } from '../../hono.ts'
+import { latch } from '../../../test/support/frameworks.ts'
+import { faulty, serve } from '../../../test/support/http.ts'
+import { guard, requestSignal } from '../../hono.ts'
 import { timeLeft } from '../../index.ts'
 import { VirtualClock } from '../../testing.ts'
 
@@ -24,4 +28,19 @@ test('frees the slot when a handler throws something that Hono does not catch, o
   await expect(app.request('/string')).rejects.toBe('not an Error')
   expect(await (await app.request('/nothing')).text()).toMatch('not finalized')
   expect(middleware.snapshot().active).toBe(0)
+})
+
+test('a signal first read after the client has left is aborted', async () => {
+  const aborted = latch<boolean>()
+  const app = new Hono().use(guard()).get('/', async (c) => {
+    await once(c.env.outgoing, 'close')
+    aborted.open(requestSignal().aborted)
+    return c.text('late')
+  })
+  const { url, server } = await serve(getRequestListener(app.fetch, { overrideGlobalObjects: false }))
+  const outgoing = request(url).on('error', () => {})
+  outgoing.end()
+  await once(server, 'request')
+  outgoing.destroy()
+  expect(await aborted).toBe(true)
 })

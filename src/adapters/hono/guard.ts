@@ -44,7 +44,8 @@ class HonoVisit extends Visit {
 
   protected override watchCaller(): void {
     const { signal } = this.#c.req.raw
-    if (signal.aborted) this.disconnect()
+    // On Node the signal is made on first use, and misses a disconnect from before that.
+    if (signal.aborted || this.#c.env?.incoming?.socket?.destroyed) this.disconnect()
     else signal.addEventListener('abort', () => this.disconnect())
   }
 }

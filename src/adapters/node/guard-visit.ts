@@ -9,6 +9,8 @@ type Method = (...args: unknown[]) => unknown
 
 const VISIT = Symbol('stormless.visit')
 
+type Request = IncomingMessage & { [VISIT]?: Visit; upgrade?: boolean }
+
 /** Follows a request and response of node:http, which Express and Fastify both build on. */
 class NodeVisit extends Visit {
   readonly #req: IncomingMessage
@@ -37,7 +39,8 @@ class NodeVisit extends Visit {
       if (res.writableEnded) return
       // It waits for a body that will never come, or it failed halfway and its framework cut the connection.
       if (!req.complete || res.headersSent) this.expectSilence()
-      res.once('pipe', () => this.finish())
+      // A stream piped into a closed response never ends it.
+      res.once('pipe', () => this.finish()).once('unpipe', () => this.expectSilence())
     }
     if (req.socket.destroyed) onClose()
     else res.on('close', onClose)
@@ -81,8 +84,17 @@ function makeCheapToExtend<T extends object>(object: T, ownProperty: keyof T): v
   object[ownProperty] = value
 }
 
-/** The request's one visit, made ready for this guard. */
-export function visitOf(guard: Guard, req: IncomingMessage & { [VISIT]?: Visit }, res: ServerResponse): Visit {
+/** For a framework that knows when a handler has returned. If its caller has left, no answer is coming. */
+export function handlerReturned(req: Request): void {
+  if (req[VISIT]?.gone) req[VISIT].finish()
+}
+
+/**
+ * The request's one visit, made ready for this guard. A WebSocket has none: libraries route its handshake with a
+ * stand-in response that they never end, so its slot and its deadline would stay.
+ */
+export function visitOf(guard: Guard, req: Request, res: ServerResponse): Visit | undefined {
+  if (req.upgrade) return
   let visit = req[VISIT]
   if (!visit) {
     if ('app' in req) {

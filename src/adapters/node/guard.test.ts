@@ -1,6 +1,6 @@
 import { once } from 'node:events'
-import { request } from 'node:http'
-import { Readable } from 'node:stream'
+import { request, ServerResponse } from 'node:http'
+import { PassThrough, Readable } from 'node:stream'
 import compression from 'compression'
 import express from 'express'
 import { expect, onTestFinished, test, vi } from 'vitest'
@@ -55,6 +55,30 @@ test.each([
   await once(server, 'request')
   outgoing.destroy()
   expect([await left, snapshot().active]).toEqual([Infinity, 0])
+})
+
+test('a slot is freed soon after the client leaves a piped stream that has not begun', async () => {
+  const clock = new VirtualClock()
+  const { url, server, snapshot } = await guarded({ concurrency: 1, clock }, (_req, res) => new PassThrough().pipe(res))
+  const outgoing = request(url).on('error', () => {})
+  outgoing.end()
+  const [, res] = await once(server, 'request')
+  outgoing.destroy()
+  await once(res, 'close')
+  expect(snapshot().active).toBe(1)
+  await clock.advance(1000)
+  expect(snapshot().active).toBe(0)
+})
+
+test('a WebSocket that is routed like a request keeps no slot and no deadline', async () => {
+  const { url, server, snapshot } = await guarded({ concurrency: 1, deadlineMs: 100 }, (req) =>
+    req.socket.end(`HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nLeft: ${timeLeft()}\r\n\r\n`),
+  )
+  server.on('upgrade', (req) => server.emit('request', req, new ServerResponse(req)))
+  const outgoing = request(url, { headers: { connection: 'Upgrade', upgrade: 'websocket' } }).end()
+  const [{ headers }, socket] = await once(outgoing, 'upgrade')
+  socket.destroy()
+  expect([headers.left, snapshot().active]).toEqual(['Infinity', 0])
 })
 
 test('a request inherits nothing from the context that the server was started in', async () => {

@@ -24,6 +24,7 @@ export function guard(options?: GuardOptions): Guarding<Middleware> {
   const core = new Guard(options)
   return withSnapshot<Middleware>(core, (req, res, next) => {
     const visit = visitOf(core, req, res)
+    if (!visit) return void next()
     core.enter(visit, {
       admit() {
         // Express catches its handlers' errors. Plain node:http has no one to.
