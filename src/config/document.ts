@@ -56,6 +56,9 @@ export function readDocument(file: string, env?: Environment): Source {
           seen.add(String(key))
         }
       },
+      Alias(_, node) {
+        if (node.source.startsWith('.')) report(node, QUOTE)
+      },
       Scalar(role, node) {
         if (!env || role === 'key' || typeof node.value !== 'string') return
         node.value = expand(node.value, env, (message) => report(node, message))
@@ -69,11 +72,12 @@ export function readDocument(file: string, env?: Environment): Source {
   throw new ConfigError(problems)
 }
 
+const QUOTE = 'put quotes around a value that begins with * or ['
+
 function explain({ code, message, pos: [offset] }: YAMLError, text: string): string {
   if (code === 'MULTIPLE_DOCS') return 'a second document begins here'
-  return text.startsWith('${', offset - 1)
-    ? 'inside [ ] or { }, put quotes around a value that reads a variable'
-    : message
+  if (text.startsWith('${', offset - 1)) return 'inside [ ] or { }, put quotes around a value that reads a variable'
+  return text[offset] === '*' || text.startsWith(']:', offset - 1) ? QUOTE : message
 }
 
 function expand(value: string, env: Environment, report: (message: string) => void): string {

@@ -213,3 +213,11 @@ test.each([
 test('a missing file is refused', () => {
   expect(() => loadConfig('nowhere.yaml')).toThrow('nowhere.yaml: cannot read the file: it does not exist')
 })
+
+test.each(['host: *.example.com', 'host: *', 'host: [::1]:80'])('%s is told that it needs quotes', (line) => {
+  expect(complaint(`${SAMPLE}    ${line}`)).toMatch(/^11: put quotes around/)
+})
+
+test('TLS settings on an upstream that would get plain text are refused', () => {
+  expect(complaint(SAMPLE.replace('concurrency: 20', 'tls: { servername: a }'))).toMatch(/^5: .*https:/)
+})

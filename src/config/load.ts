@@ -55,7 +55,7 @@ export function parseConfig(input: GatewayInput): GatewayConfig {
 
 function build({ data, locate }: Source, directory: string): GatewayConfig {
   const { $schema: _, ...config } = validate(gatewaySchema, data, locate)
-  const checks = [listenerFaults(config), routeFaults(config), resolveFiles(config, directory)]
+  const checks = [listenerFaults(config), upstreamFaults(config), routeFaults(config), resolveFiles(config, directory)]
   const problems = checks.flatMap((faults) => placed(faults, locate))
   if (problems.length > 0) throw new ConfigError(problems)
   return config
@@ -79,6 +79,14 @@ function* listenerFaults({ listen, admin }: GatewayConfig): Generator<Fault> {
     const address = formatAddress(listener)
     if (taken.has(address)) yield { path: ['listen', index], message: `${address} is used twice` }
     if (listener.port) taken.add(address)
+  }
+}
+
+function* upstreamFaults({ upstreams }: GatewayConfig): Generator<Fault> {
+  for (const [name, { servers, tls }] of Object.entries(upstreams)) {
+    if ((tls.ca || tls.cert || tls.servername) && !servers.some(({ url }) => url.startsWith('https:'))) {
+      yield { path: ['upstreams', name, 'tls'], message: 'would go unused, since no server begins with https://' }
+    }
   }
 }
 

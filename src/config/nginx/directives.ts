@@ -30,6 +30,7 @@ function define(contexts: Context[], entries: string, extra: Pick<Rule, 'block' 
 define(['main'], 'http:0', { block: 'http' })
 define(['main'], 'events:0', { block: 'events' })
 define(['main'], 'worker_processes')
+define(['events'], 'worker_connections')
 define(['http'], 'server:0*', { block: 'server' })
 define(['http'], 'upstream*', { block: 'upstream' })
 define(['http'], 'map:2*', { block: 'opaque' })
@@ -41,6 +42,7 @@ define(['location'], 'proxy_pass rewrite:2-3*')
 define(ANY, 'types:0*', { block: 'opaque' })
 define(SITE, 'ssl_certificate* ssl_certificate_key* ssl_protocols:1-6 http2')
 define(SITE, 'underscores_in_headers ignore_invalid_headers large_client_header_buffers:2')
+define(SITE, 'client_header_timeout keepalive_timeout:1-2')
 define(
   ANY,
   `absolute_redirect access_log:1-6* add_header:2-3* client_max_body_size default_type port_in_redirect root
@@ -56,8 +58,9 @@ define(
   worker_cpu_affinity:1-256 worker_priority worker_rlimit_core worker_rlimit_nofile worker_shutdown_timeout`,
   tuning,
 )
-define(['events'], 'accept_mutex accept_mutex_delay multi_accept use worker_connections', tuning)
+define(['events'], 'accept_mutex accept_mutex_delay multi_accept use', tuning)
 define(['main', ...ANY], 'error_log:1-2*', tuning)
+define(['location'], 'keepalive_timeout:1-2', tuning)
 define(['upstream'], 'keepalive keepalive_requests keepalive_time keepalive_timeout zone:1-2', tuning)
 define(
   ['http'],
@@ -76,7 +79,7 @@ define(
   ANY,
   `aio client_body_buffer_size client_body_temp_path:1-4 directio fastcgi_temp_path:1-4 gzip_buffers:2 gzip_comp_level
   gzip_disable:1-9* gzip_http_version gzip_min_length gzip_proxied:1-9 gzip_types:1-99 gzip_vary index:1-9*
-  keepalive_requests keepalive_time keepalive_timeout:1-2 lingering_close lingering_time lingering_timeout log_not_found
+  keepalive_requests keepalive_time lingering_close lingering_time lingering_timeout log_not_found
   open_file_cache:1-2 open_file_cache_errors open_file_cache_min_uses open_file_cache_valid output_buffers:2
   proxy_buffer_size proxy_buffering proxy_buffers:2 proxy_busy_buffers_size proxy_cache_bypass:1-9*
   proxy_headers_hash_bucket_size proxy_headers_hash_max_size proxy_http_version proxy_max_temp_file_size
@@ -89,7 +92,6 @@ define(
 define(['main'], 'user:1-2', { dropped: 'the gateway keeps running as the user who starts it' })
 define(['upstream'], 'least_conn:0 random:0-2', { dropped: "the gateway's own balancing avoids busy servers" })
 define(SITE, 'ssl_ciphers', { dropped: "Node.js's cipher list applies; change it with NODE_OPTIONS=--tls-cipher-list" })
-define(SITE, 'client_header_timeout', { dropped: "the gateway's own limit of 10 s applies" })
 define(ANY, 'gzip', { dropped: 'the gateway does not compress responses' })
 define(ANY, 'resolver:1-9 resolver_timeout', { dropped: "names are looked up with the system's resolver" })
 define(ANY, 'proxy_ssl_ciphers proxy_ssl_protocols:1-6 proxy_ssl_verify_depth', {

@@ -1,8 +1,9 @@
-import { existsSync } from 'node:fs'
+import { type Dirent, existsSync, readdirSync } from 'node:fs'
 import { dirname, isAbsolute, join, resolve } from 'node:path'
 import { globSync } from 'tinyglobby'
 import { fail } from '../error.ts'
 import { readTextFile } from '../text-file.ts'
+import type { Notes } from './notes.ts'
 import { type Directive, MAX_DEPTH, parseNginx } from './parse.ts'
 
 const MAX_INCLUDES = 2000
@@ -16,7 +17,7 @@ export function configDirectory(file: string): string {
 }
 
 /** Reads a file's directives, with every `include` replaced by what it names. */
-export function readWithIncludes(main: string): Directive[] {
+export function readWithIncludes(main: string, notes: Notes): Directive[] {
   const directory = configDirectory(main)
   const reading = new Set<string>()
   let includes = 0
@@ -42,6 +43,7 @@ export function readWithIncludes(main: string): Directive[] {
       const [pattern] = args
       if (!pattern || args.length > 1 || block) fail(directive, '"include" takes one file name and ends with ";"')
       const files = filesMatching(pattern, directive)
+      if (files.length === 0) notes.add('hazard', directive, `include ${pattern} matches no file`)
       includes += files.length || 1
       if (includes > MAX_INCLUDES) fail(directive, `more than ${MAX_INCLUDES} files are included`)
       return files.flatMap((file) => read(file, depth + 1, directive))
@@ -59,10 +61,31 @@ export function readWithIncludes(main: string): Directive[] {
       fail(from, 'an "include" pattern may span three directories and hold three "*", with no "**", ".." or brackets')
     }
     const cwd = locate(segments.slice(0, first).join('/') || (first ? '/' : '.'))
-    return globSync(glob, { cwd, expandDirectories: false })
-      .sort()
-      .map((file) => join(cwd, file))
+    return search(glob, cwd, from)
   }
 
   return read(main, 0)
+}
+
+/** A glob passes over what it cannot open, which here could be "deny" lines in a place that only root may read. */
+function search(glob: string, cwd: string, from: Directive): string[] {
+  let failure: Error | undefined
+  function list(path: string): Dirent[] {
+    try {
+      return readdirSync(path, { withFileTypes: true }).map((entry) =>
+        // As a file, a broken link is reported when it is read.
+        existsSync(join(path, entry.name)) ? entry : Object.assign(entry, { isFile: () => true }),
+      )
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== 'ENOENT') failure = error as Error
+      return []
+    }
+  }
+  const files = globSync(glob, {
+    cwd,
+    expandDirectories: false,
+    fs: { readdirSync: list as typeof readdirSync & typeof list },
+  })
+  if (failure) fail(from, `cannot search for the files to include: ${failure.message}`)
+  return files.sort().map((file) => join(cwd, file))
 }

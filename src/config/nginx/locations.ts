@@ -14,7 +14,7 @@ import { encodePath, literal } from './variables.ts'
 
 export interface PlacedRoute {
   route: RouteInput
-  directive: Directive
+  scope: Scope
 }
 
 const MAX_BODY_BYTES = 1024 * 1024
@@ -22,11 +22,13 @@ const MAX_BODY_BYTES = 1024 * 1024
 /** A server's routes. They cover every path, since in nginx a request never falls through to another server. */
 export function* serverRoutes(server: Scope, translation: Translation): Generator<PlacedRoute> {
   const constants = new Map([['server_name', server.value('server_name')?.replace(/^\./, '').toLowerCase() ?? '']])
-  const rest: Location = { ...translation, scope: server, match: { path: '/' }, bindings: { constants, groups: [] } }
+  const underscores = server.flag('underscores_in_headers', false) || !server.flag('ignore_invalid_headers', true)
+  const bindings = { constants, groups: [], underscores }
+  const rest: Location = { ...translation, scope: server, match: { path: '/' }, bindings }
   const always = server.one('return')
   if (always) {
     // It runs before nginx looks for a location, or at the size of the body.
-    yield { route: { path: '/', addHeaders: addedHeaders(rest), ...returned(rest, always) }, directive: always }
+    yield { route: { path: '/', addHeaders: addedHeaders(rest), ...returned(rest, always) }, scope: server }
     return
   }
 
@@ -41,14 +43,14 @@ export function* serverRoutes(server: Scope, translation: Translation): Generato
 
   for (const location of taken.has('/') ? locations : [...locations, rest]) {
     const { match, scope } = location
-    yield { route: routeOf(location), directive: scope.directive }
+    yield { route: routeOf(location), scope }
 
     const prefix = match.path ?? match.exact ?? ''
     const bare = prefix.slice(0, -1)
     if (!bare || !prefix.endsWith('/') || !scope.one('proxy_pass') || taken.has(bare) || taken.has(`=${bare}`)) continue
     taken.set(`=${bare}`, scope.directive)
     const respond = { status: 301, location: absolute(scope, `${literal(encodePath(prefix))}$(search)`) }
-    yield { route: { exact: bare, respond, ...common(withProxyHost(location)) }, directive: scope.directive }
+    yield { route: { exact: bare, respond, ...common(withProxyHost(location)) }, scope }
   }
 }
 

@@ -24,6 +24,9 @@ export function parseNginx(text: string, file: string): Directive[] {
   const open: Directive[] = []
   let current: Directive | undefined
   for (const { kind, text: word, line } of tokenise(text, file)) {
+    if (!current && top.length === 0 && /^\{$|:$/.test(word)) {
+      fail({ file, line }, 'this looks like YAML or JSON, so its name must end in .yaml or .json')
+    }
     if (kind === 'word') {
       if (!current) current = { name: word, args: [], file, line }
       else if (current.args.push(word) > MAX_WORDS) fail(current, `"${current.name}" has over ${MAX_WORDS} arguments`)

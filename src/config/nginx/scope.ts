@@ -90,7 +90,7 @@ function misuse({ name, args, block }: Directive, rule: Rule, count: number): st
     return `takes ${range} argument${maxArgs === 1 ? '' : 's'}, not ${args.length}${hint}`
   }
   // A list of any length would hide the line that it swallowed.
-  const swallowed = maxArgs > 2 && name !== 'log_format' && args.slice(1, -1).find(isDirectiveName)
+  const swallowed = maxArgs > 3 && name !== 'log_format' && args.slice(1, -1).find(isDirectiveName)
   if (swallowed) return `has "${swallowed}" among its arguments; is a ";" missing?`
   if (!block !== !rule.block) return block ? 'takes no block; is a ";" missing?' : 'needs a block in { }'
   if (count > 1 && !rule.repeats) return 'is repeated'

@@ -100,6 +100,9 @@ export function hostsOn({ servers, fallback }: Socket, notes: Notes): Map<Scope,
   for (const server of servers) {
     const own = new Set<string>()
     for (const directive of server.own('server_name')) {
+      if (server !== fallback && directive.args.includes('')) {
+        notes.add('difference', directive, 'server_name "": a request with no Host goes to the default server')
+      }
       for (const name of directive.args.flatMap((written) => hostPatterns(directive, written))) {
         if (claimed.has(name) && !own.has(name))
           notes.add('hazard', directive, 'an earlier server has the same name, and wins')

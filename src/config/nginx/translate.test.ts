@@ -59,9 +59,25 @@ test.each([
   ['client_max_body_size 10m;', { maxBodyBytes: 10 * 1024 * 1024 }],
   ['client_max_body_size 0;', { maxBodyBytes: undefined }],
   ['proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection "Upgrade";', { websocket: true }],
+  ['proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $connection_upgrade;', { websocket: true }],
   ['proxy_set_header Upgrade $http_upgrade;', { websocket: false }],
+  ['add_header X-Frame-Options "deny" always;', { addHeaders: [{ value: 'deny', always: true }] }],
 ])('%s', (directives, expected) => {
   expect(route(directives)).toMatchObject(expected)
+})
+
+test.each([
+  ['off', '$(header.api-key)'],
+  ['on', '$(header.api-key)$(header.api_key)'],
+])('with underscores_in_headers %s, $http_api_key is %s', (flag, key) => {
+  const text = `underscores_in_headers ${flag}; location / { proxy_pass http://a; proxy_set_header Key $http_api_key; }`
+  expect(load(text).routes[0].requestHeaders.key).toBe(key)
+})
+
+test("limits on clients are the most generous server's", () => {
+  const { limits } = load(`events { worker_connections 65535; }
+    http { keepalive_timeout 620s; server { keepalive_timeout 5; } server { client_header_timeout 1m; } }`)
+  expect(limits).toMatchObject({ keepAliveMs: 620_000, headersMs: 60_000, connections: 65_535 })
 })
 
 test('weights, backups and servers that are down', () => {
@@ -149,6 +165,9 @@ describe('refused, with its line', () => {
     ['proxy_next_upstream http_418;', 'is not a condition'],
     ['proxy_set_header A $ssl_client_s_dn;', '$ssl_client_s_dn is not supported'],
     ['proxy_set_header Content-Length 5;', 'the gateway manages the connection'],
+    ['add_header Connection keep-alive;', 'describes the connection'],
+    ['add_header Content-Security-Policy "a;\nb";', 'one line'],
+    ['proxy_set_header X-Real-IP: $remote_addr;', 'is not a header name'],
     ['rewrite ^/a /b last;', 'only "rewrite … break"'],
     ['rewrite ^/a /$1 break;', '$1 is not a group'],
     ['rewrite ^/[[:alpha:]] /b break;', 'in the regular expression is not supported'],
@@ -179,9 +198,17 @@ describe('refused, with its line', () => {
     ['location ~ /(a) { rewrite (b) /$1 break; proxy_set_header A $1; proxy_pass http://a; }', '$1 is not a group'],
     ['stream { } http { server { } }', 'proxies only HTTP'],
     ['location / {', 'never closed'],
+    ['routes: []', 'must end in .yaml'],
   ])('%s', (text, message) => {
     expect(() => load(text)).toThrow('nginx.conf:1: ')
     expect(() => load(text)).toThrow(message)
+  })
+
+  test.each([
+    'upstream u { server a; server b down;\nserver c weight=0;\n} location / { proxy_pass http://u; }',
+    'server { } server {\nserver_name a.test:8080;\nlocation / { } }',
+  ])('%j', (text) => {
+    expect(() => load(text)).toThrow('nginx.conf:2: ')
   })
 
   test('every unsupported line at once', () => {
@@ -202,6 +229,20 @@ describe('include', () => {
     })
     symlinkSync(join(dirname(file), 'off/b'), join(dirname(file), 'on/b'))
     expect(loadConfig(file).routes.map(({ regex }) => regex)).toEqual(['a', 'b', 'c', undefined])
+  })
+
+  test.each([
+    ['a directory that cannot be opened', 'acl', 'acl', 'cannot search'],
+    ['a link that cannot be followed', 'on/acl.conf', 'nowhere', 'cannot read'],
+  ])('does not pass over %s', (_, link, target, message) => {
+    const file = writeFiles({ 'nginx.conf': `include ${link.split('/')[0]}/*.conf; ${site('a')}`, 'on/b': '' })
+    symlinkSync(target, join(dirname(file), link))
+    expect(() => loadConfig(file)).toThrow(`nginx.conf:1: ${message}`)
+  })
+
+  test('tells of a pattern that matches nothing', () => {
+    const { notes } = inspect(`include acl/*.conf; ${site('a')}`)
+    expect(notes.map(({ message }) => message)).toContain('include acl/*.conf matches no file')
   })
 
   test("from a site's file starts beside nginx.conf", () => {

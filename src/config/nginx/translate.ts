@@ -4,16 +4,17 @@ import type { GatewayInput } from '../schema.ts'
 import type { Path } from '../validate.ts'
 import type { Translation } from './context.ts'
 import { configDirectory, readWithIncludes } from './include.ts'
+import { limitsOf } from './limits.ts'
 import { type PlacedRoute, serverRoutes } from './locations.ts'
 import { type Note, Notes } from './notes.ts'
 import { mainScope, type Scope } from './scope.ts'
 import { hostsOn, listenerOf, type Socket, socketsOf } from './servers.ts'
-import { count, size } from './units.ts'
+import { routeSource, serverSource } from './sources.ts'
+import { count } from './units.ts'
 import { Upstreams } from './upstreams.ts'
 
 /** Inheritance and virtual hosts multiply, so a small file could otherwise expand without bound. */
 const MAX_EXPANDED_CHARACTERS = 16 * 1024 * 1024
-const HEADER_BYTES = 4 * 8192
 
 const ALWAYS = [
   'bodies stream in both directions, and a request body over 1 MiB is not sent a second time',
@@ -25,7 +26,7 @@ const ALWAYS = [
 /** Reads an nginx file, whole or an excerpt, as the configuration that a YAML file would hold. */
 export function readNginx(file: string): Source & { data: GatewayInput; notes: Note[] } {
   const notes = new Notes()
-  const main = mainScope(readWithIncludes(file), file, notes)
+  const main = mainScope(readWithIncludes(file, notes), file, notes)
   const [http] = main.children('http')
   const servers = http?.children('server') ?? []
   if (!http || servers.length === 0) fail({ file }, 'there is no "server" or "location" block, so nothing to serve')
@@ -39,16 +40,17 @@ export function readNginx(file: string): Source & { data: GatewayInput; notes: N
   const data: GatewayInput = {
     listen: sockets.map((socket) => listenerOf(socket, translation)),
     workers: workers(main),
-    limits: { headerBytes: servers.reduce((most, server) => Math.max(most, headerBytes(server)), 1024) },
+    limits: limitsOf(main, servers),
     log: logsAccess(servers, notes) ? { access: true } : undefined,
     upstreams: Object.fromEntries([...upstreams.used].map(([name, { upstream }]) => [name, upstream])),
     routes: routes.map(({ route }) => route),
   }
 
-  function locate([section, key]: Path) {
-    if (section === 'routes') return routes[Number(key)]?.directive
+  function locate([section, key, ...rest]: Path) {
+    if (section === 'routes') return routeSource(routes[Number(key)]?.scope, rest)
     if (section === 'listen') return sockets[Number(key)]?.directive
-    return section === 'upstreams' ? upstreams.used.get(String(key))?.directive : main.one('worker_processes')
+    if (section === 'upstreams') return serverSource(upstreams.used.get(String(key))?.directive, rest)
+    return main.one('worker_processes')
   }
   return {
     data,
@@ -83,7 +85,7 @@ function routesOf(servers: Scope[], sockets: Socket[], translation: Translation)
 
   const routes: PlacedRoute[] = []
   for (const [server, groups] of audiences) {
-    for (const { route, directive } of serverRoutes(server, translation)) {
+    for (const { route, scope } of serverRoutes(server, translation)) {
       spend(server, JSON.stringify(route).length)
       for (const [key, { host, listeners }] of groups) {
         spend(server, (key.length + 32 * host.length) * listeners.length)
@@ -91,21 +93,27 @@ function routesOf(servers: Scope[], sockets: Socket[], translation: Translation)
           listeners: listeners.length < sockets.length ? listeners : undefined,
           host: key === '*' ? undefined : host,
         }
-        routes.push({ route: { ...narrowed, ...route }, directive })
+        routes.push({ route: { ...narrowed, ...route }, scope })
       }
     }
   }
   return routes
 }
 
-/** Any other map is harmless until its variable is used, which is then refused as unknown. */
+/**
+ * Any other map is harmless until its variable is used, which is then refused as unknown. The usual name needs no map,
+ * since a site's file leaves that to nginx.conf.
+ */
 function upgradeVariables(http: Scope, notes: Notes): Set<string> {
-  const variables = new Set<string>()
+  const variables = new Set(['$connection_upgrade'])
   for (const directive of http.own('map')) {
     const [source, variable = ''] = directive.args
     const upgrades = directive.block?.some(({ args }) => args[0]?.toLowerCase() === 'upgrade')
     if (source === '$http_upgrade' && upgrades) variables.add(variable)
-    else notes.add('tuning', directive, 'map')
+    else {
+      variables.delete(variable)
+      notes.add('tuning', directive, 'map')
+    }
   }
   return variables
 }
@@ -113,11 +121,6 @@ function upgradeVariables(http: Scope, notes: Notes): Set<string> {
 function workers(main: Scope): number | string | undefined {
   const directive = main.one('worker_processes')
   return directive && (directive.args[0] === 'auto' ? 'auto' : count(directive))
-}
-
-function headerBytes(server: Scope): number {
-  const buffers = server.one('large_client_header_buffers')
-  return buffers ? Math.min(1024 * 1024, count(buffers) * size(buffers, buffers.args[1])) : HEADER_BYTES
 }
 
 function logsAccess(servers: Scope[], notes: Notes): boolean {

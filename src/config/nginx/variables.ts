@@ -23,6 +23,8 @@ export interface Bindings {
   constants: ReadonlyMap<string, string>
   /** The groups of the regular expression in force. */
   groups: string[]
+  /** Whether clients' headers may have underscores in their names. */
+  underscores: boolean
 }
 
 /** Text that a template must not read as a reference. */
@@ -39,14 +41,18 @@ export function toTemplate(directive: Directive, text: string, bindings: Binding
   })
 }
 
-function reference(directive: Directive, name: string, { constants, groups }: Bindings): string {
+function reference(directive: Directive, name: string, { constants, groups, underscores }: Bindings): string {
   if (!name) fail(directive, 'a "$" must begin the name of a variable')
   const group = /^[1-9]$/.test(name) ? Number(name) : groups.findIndex((known) => known.toLowerCase() === name) + 1
   if (group > groups.length) fail(directive, `$${name} is not a group that can be used here`)
   if (group > 0) return `$(${group})`
   const constant = constants.get(name)
   if (constant !== undefined) return literal(constant)
-  const header = /^(?:http_(.+)|(content_type|content_length))$/.exec(name)
-  if (header) return `$(header.${(header[1] ?? name).replaceAll('_', '-')})`
+  const header = /^http_(.+)/.exec(name)?.[1] ?? /^content_(type|length)$/.exec(name)?.[0]
+  if (header) {
+    // `$http_api_key` reads `api-key`, and `api_key` too where that is let in.
+    const spellings = new Set([header.replaceAll('_', '-'), ...(underscores && header !== name ? [header] : [])])
+    return [...spellings].map((spelling) => `$(header.${spelling})`).join('')
+  }
   return `$(${VARIABLES.get(name) ?? fail(directive, `the variable $${name} is not supported`)})`
 }

@@ -1,0 +1,28 @@
+import type { Path } from '../validate.ts'
+import type { Directive } from './parse.ts'
+import type { Scope } from './scope.ts'
+
+// The schema finds faults in the translation. These lead back to the line that caused one.
+
+const DIRECTIVE_OF: Record<string, string> = {
+  addHeaders: 'add_header',
+  attemptTimeoutMs: 'proxy_read_timeout',
+  host: 'server_name',
+  requestHeaders: 'proxy_set_header',
+  respond: 'return',
+  responseHeaders: 'proxy_hide_header',
+  rewrite: 'rewrite',
+  rewriteLocation: 'proxy_redirect',
+}
+
+export function routeSource(scope: Scope | undefined, [field = '', item]: Path): Directive | undefined {
+  const written = scope?.all(DIRECTIVE_OF[field] ?? '') ?? []
+  const exact = written.find(({ args }, index) => item === index || item === args[0]?.toLowerCase())
+  return exact ?? written[0] ?? scope?.directive
+}
+
+/** `upstream` is an `upstream` block, or a `proxy_pass` that names its one server. */
+export function serverSource(upstream: Directive | undefined, [field, item]: Path): Directive | undefined {
+  const servers = upstream?.block?.filter(({ name, args }) => name === 'server' && !args.includes('down'))
+  return (field === 'servers' && servers?.[Number(item)]) || upstream
+}
