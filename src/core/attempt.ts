@@ -40,6 +40,10 @@ export class Attempt<T = unknown> extends Scope {
   #supersededUntil: number | undefined
   /** Keys that earlier attempts sent and this one has not yet. */
   #owedKeys: Set<string> | undefined
+  #writesInFlight = 0
+  #writingSince = 0
+  /** Time with a write in flight inside, which the default deadline does not count. */
+  #writingMs = 0
 
   constructor(call: Call<T>, number: number, now: number) {
     const { settings, parent, work } = call
@@ -51,7 +55,9 @@ export class Attempt<T = unknown> extends Scope {
     this.retriedAbove =
       work.safety !== 'unsafe' && work.replayable !== false && this.failsFast(settings.layer !== 'every')
     if (call.keysSent) this.#owedKeys = new Set(call.keysSent.keys())
-    if (work.safety !== 'safe') writesBegun++
+    if (work.safety === 'safe') return
+    writesBegun++
+    parent?.countInFlight(1)
     this.#countOwnWrite(1)
   }
 
@@ -101,10 +107,12 @@ export class Attempt<T = unknown> extends Scope {
     const { safety, opaque } = this.call.work
     const wroteBelow = this.unrepeatable > (safety === 'unsafe' || safety === 'idempotent' ? 1 : 0)
     let outcome = this.unsent ? 'not-sent' : failure?.outcome
-    if (wroteBelow || (outcome === 'not-sent' && (opaque || (safety === 'safe' && this.writes > 0))))
-      outcome = 'unknown'
+    if (wroteBelow || (safety === 'safe' && this.writes > 0) || (opaque && outcome === 'not-sent')) outcome = 'unknown'
+    // The HTTP client may have a timeout of its own.
+    const mayYetLand = this.abandoned || (failure?.kind === 'timeout' && failure.status === undefined)
     if (outcome === 'not-sent') this.#countOwnWrite(-1)
-    else if (safety === 'idempotent' && !this.abandoned) this.countWrite({ writes: 0, unrepeatable: -1 })
+    else if (safety === 'idempotent' && !mayYetLand) this.countWrite({ writes: 0, unrepeatable: -1 })
+    if (safety !== 'safe') this.parent?.countInFlight(-1)
     return failure && outcome && outcome !== failure.outcome ? { ...failure, outcome } : failure
   }
 
@@ -117,6 +125,17 @@ export class Attempt<T = unknown> extends Scope {
       this.#owedKeys?.delete(count.key)
     }
     super.countWrite(count)
+  }
+
+  override countInFlight(change: 1 | -1): void {
+    super.countInFlight(change)
+    if (!this.call.settings.deadlineIsDefault) return
+    const now = this.clock.now()
+    if (this.#writesInFlight === 0) this.#writingSince = now
+    this.#writesInFlight += change
+    if (this.#writesInFlight > 0) return
+    this.#writingMs += now - this.#writingSince
+    this.call.watchAttempt(now)
   }
 
   /** Another attempt will do its work again, so whatever it left running must not write. */
@@ -136,8 +155,10 @@ export class Attempt<T = unknown> extends Scope {
 
   protected override ownDeadline(forBody: boolean): number {
     if (this.call.isPaused && !this.abandoned) return Infinity
-    const spared = this.call.settings.deadlineIsDefault && (forBody || this.writes > 0)
-    return spared ? this.deadline : Math.min(this.deadline, this.call.deadline)
+    const { settings, work, deadline } = this.call
+    const writing = work.safety === 'unsafe' || work.safety === 'idempotent' || this.#writesInFlight > 0
+    if (settings.deadlineIsDefault && (forBody || writing)) return this.deadline
+    return Math.min(this.deadline, deadline + this.#writingMs)
   }
 
   #isSuperseded(): boolean {

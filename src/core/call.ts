@@ -126,15 +126,24 @@ export class Call<T = unknown> extends Timer implements Waiter {
     if (pausedAt === undefined) return
     this.#pausedAt = undefined
     this.#deadline += now - pausedAt
-    if (!this.#attempt) return
-    this.#attempt.postpone(pausedAt, now)
-    this.setTimer(this.settings.clock, this.#attempt.deadlineOn(this.settings.clock), now)
+    this.#attempt?.postpone(pausedAt, now)
+    this.watchAttempt(now)
+  }
+
+  /** Sets the timer again for the attempt in flight, whose deadline has moved. */
+  watchAttempt(now: number): void {
+    if (this.#attempt) this.setTimer(this.settings.clock, this.#attempt.deadlineOn(this.settings.clock), now)
   }
 
   admit(now: number): void {
     if (this.#place) {
       this.#place = undefined
       return this.#inContext(() => this.admit(this.settings.clock.now()))
+    }
+    // Calls that share a signal are cancelled in turn, and each hands its slot to one that has not heard yet.
+    if (this.#signal?.aborted) {
+      this.cancel(this.#signal.reason)
+      return this.dependency.queue.release(now)
     }
     if (this.settings.wait) this.resumeDeadline(now)
     const doubled = this.work.safety !== 'safe' && this.parent?.acceptsWrite(this.work.key) === false
@@ -162,6 +171,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
     const now = this.settings.clock.now()
     const proved = this.#end(attempt, failure, undefined, now)
     if (proved) return this.#retry(attempt, { failure: proved, answer: { value } }, now)
+    if (this.result) return this.work.discard?.(value)
     this.#settle('success', now)
     this.work.resolve(value, this)
   }
@@ -171,12 +181,15 @@ export class Call<T = unknown> extends Timer implements Waiter {
     const now = this.settings.clock.now()
     let thrown = error
     let failure: Failure | undefined
-    const ours = classifyError(error)
+    let ours: Failure | undefined
     try {
+      ours = classifyError(error)
       failure = overrule(this.settings.retryOn?.(error), ours ?? attempt.failureBelow, BROKEN)
     } catch (bug) {
       thrown = bug
     }
+    // `retryOn` may have cancelled the call.
+    if (this.result) return
     const foreign = !ours && failure === attempt.failureBelow
     const proved = this.#end(attempt, failure, error, now)
     if (proved) this.#retry(attempt, { failure: proved, error, foreign }, now)
@@ -198,6 +211,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
 
   /** Gives up. */
   refuse(reason: Reason, now: number): void {
+    if (this.result) return
     if (this.#place) {
       this.#place = undefined
       return this.#inContext(() => this.refuse(reason, now))
@@ -214,6 +228,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
   }
 
   #enter(now: number): void {
+    if (this.result) return
     const { wait } = this.settings
     if (this.leftMs(now) < MIN_ATTEMPT_MS) return this.refuse('deadline', now)
     if (wait) this.pauseDeadline(now)
@@ -282,6 +297,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
   }
 
   #sleep(ms: number, now: number, onWake = (later: number) => this.#enter(later)): void {
+    if (this.result) return
     this.#context ??= captureContext()
     this.#onWake = onWake
     this.setTimer(this.settings.clock, now + Math.min(ms, this.leftMs(now)), now)
@@ -299,13 +315,13 @@ export class Call<T = unknown> extends Timer implements Waiter {
   }
 
   #reject(result: 'error' | 'cancelled', error: unknown, now: number): void {
+    if (this.result) return
     this.#discardSetback()
     this.#settle(result, now)
     this.work.reject(error, this)
   }
 
   #settle(result: CallEvent['result'], now: number): void {
-    if (this.result) return
     this.result = result
     this.clearTimer()
     if (this.#place) this.dependency.queue.leave(this.#place)

@@ -84,5 +84,6 @@ export type RetryOn = (failure: unknown) => boolean | undefined
 /** Applies the user's classifier on top of ours. `forced` is the failure to assume when only the user sees one. */
 export function overrule(verdict: boolean | undefined, ours: Failure | undefined, forced = FAILED) {
   if (verdict === undefined) return ours
+  if (Object(verdict) instanceof Promise) throw new TypeError('Option `retryOn` must return its answer, not a promise')
   return verdict ? (ours ?? forced) : undefined
 }

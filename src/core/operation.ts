@@ -31,7 +31,11 @@ export class AttemptContext {
 
   /** A random key that is the same on every attempt of this call. */
   get idempotencyKey(): string {
-    this.#work.idempotencyKey ??= randomId()
+    if (this.#work.idempotencyKey === undefined) {
+      this.#work.idempotencyKey = randomId()
+      // A key is for a write, and the code around this call would get another key if it ran again.
+      this.#attempt.parent?.countWrite({ writes: 0, unrepeatable: 1 })
+    }
     return this.#work.idempotencyKey
   }
 }

@@ -5,6 +5,7 @@ import { afterEach, describe, expect, test, vi } from 'vitest'
 import { collectUntil, errorWith, hang, refused, settled, setUp, status } from '../../test/support/engine.ts'
 import { policy, RetryError, retry } from '../index.ts'
 import { VirtualClock } from '../lab/virtual-clock.ts'
+import { classifyError } from './classify-error.ts'
 
 describe('results', () => {
   test('a transient failure is retried until it passes', async () => {
@@ -292,4 +293,33 @@ describe('retry() without a policy', () => {
     vi.useRealTimers()
     expect((await settled(retry(hang, { deadlineMs: 5 }))).reason).toBe('deadline')
   })
+})
+
+test('an async retryOn is an error, since its promise would count as yes', async () => {
+  const { retry, scripted, run } = setUp({ retryOn: async () => false })
+  const operation = scripted(status(400))
+  expect((await run(retry(operation))).message).toMatch(/`retryOn` must return/)
+  expect(operation.times).toHaveLength(1)
+})
+
+test('an error that cannot be read still settles the call', async () => {
+  const { retry, run, clock } = setUp()
+  await run(retry(() => Promise.reject({ message: Object.create(null) })))
+  expect(clock.now()).toBe(0)
+})
+
+test('error handlers may set the name and statusCode of a RetryError', async () => {
+  const { once, scripted, run } = setUp()
+  const fields = { name: 'Unavailable', statusCode: 500 }
+  expect(Object.assign(await run(once(scripted(status(503)))), fields)).toMatchObject(fields)
+})
+
+test.each([
+  [503, status(503)],
+  [502, errorWith({ code: 'ECONNRESET' })],
+  [504, hang],
+])('a service that answers with statusCode %i passes the outcome on', async (statusCode, step) => {
+  const { once, scripted, run } = setUp({ deadlineMs: 100 })
+  const error = await run(once(scripted(step)))
+  expect([error.statusCode, classifyError(status(error.statusCode)).outcome]).toEqual([statusCode, error.outcome])
 })

@@ -27,7 +27,13 @@ export class RetryError extends Error {
   readonly retryAfterMs: number | undefined
   readonly attempts: number
   readonly history: readonly AttemptRecord[]
+  /** The status for a service to answer with. Express and Fastify read it, and error handlers often set it. */
+  statusCode: number
   readonly #failure: Failure
+
+  static {
+    RetryError.prototype.name = 'RetryError'
+  }
 
   constructor(report: CallReport, failure: Failure, cause?: unknown) {
     // The stack would show only the engine's timers, and capturing it is most of the cost of failing fast.
@@ -40,16 +46,9 @@ export class RetryError extends Error {
     this.retryAfterMs = report.retryAfterMs
     this.attempts = report.attempts
     this.history = report.history
+    // To the service's own caller, a 503 would say that the work failed.
+    this.statusCode = report.reason === 'deadline' ? 504 : failure.outcome === 'unknown' ? 502 : 503
     this.#failure = failure
-  }
-
-  override get name(): string {
-    return 'RetryError'
-  }
-
-  /** The status for a service to answer with. Express and Fastify read it. */
-  get statusCode(): number {
-    return this.reason === 'deadline' ? 504 : 503
   }
 
   /** How an enclosing policy sees this error. */

@@ -84,6 +84,21 @@ describe('writes', () => {
     const { retry, inner, after, run } = nested()
     expect(await run(retry(() => inner.once(after(60_000, 'charged'))))).toBe('charged')
   })
+
+  test.each([5, 60_000])('and runs on once a write of %i ms has ended', async (ms) => {
+    const { retry, inner, after, run, clock } = nested()
+    const error = await run(retry(() => inner.retry(() => inner.once(after(ms, 'charged'))).then(hang)))
+    expect([error.reason, error.outcome, clock.now()]).toEqual(['deadline', 'unknown', ms + 10_000])
+  })
+
+  test.each(['nearest', 'here'])("work that took its call's key is not run again under another (%s)", async (layer) => {
+    const { retry, inner, scripted, run } = nested({ layer })
+    const keys = new Set()
+    const answer = scripted(status(504), 'charged')
+    const charge = ({ idempotencyKey }) => keys.add(idempotencyKey) && answer()
+    const error = await run(retry(() => inner.retry(charge).then(() => Promise.reject(refused()))))
+    expect([error.reason, error.outcome, keys.size, answer.times.length]).toEqual(['unsafe', 'unknown', 1, 2])
+  })
 })
 
 describe('deadlines', () => {

@@ -62,6 +62,11 @@ export class Scope {
     this.parent?.countWrite(count)
   }
 
+  /** A write inside has begun (1) or ended (-1). */
+  countInFlight(change: 1 | -1): void {
+    this.parent?.countInFlight(change)
+  }
+
   /** Whether a write may leave. An attempt says no to one that another attempt of its call would double. */
   acceptsWrite(key: string | undefined): boolean {
     return this.parent?.acceptsWrite(key) ?? true
