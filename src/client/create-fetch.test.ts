@@ -1,6 +1,6 @@
 import { getEventListeners } from 'node:events'
 import { afterEach, describe, expect, test, vi } from 'vitest'
-import { collectUntil, refused, settled } from '../../test/support/engine.ts'
+import { collectUntil, refused, settled, status } from '../../test/support/engine.ts'
 import { closedServer, faulty, serve } from '../../test/support/http.ts'
 import { createFetch, policy, retry, retryInfo, withDeadline, withoutRetries } from '../index.ts'
 import { VirtualClock } from '../lab/virtual-clock.ts'
@@ -28,6 +28,12 @@ describe('as a drop-in', () => {
     const server = await faulty()
     await createFetch()(server.url, new Request('http://127.0.0.1/', { ...POST, headers: { 'x-tenant': 'a' } }))
     expect(server.requests).toMatchObject([{ method: 'POST', headers: { 'x-tenant': 'a' }, bytes: 6 }])
+  })
+
+  test("keeps a Request's referrer and its policy", async () => {
+    const server = await faulty()
+    await createFetch()(new Request(server.url, { referrer: `${server.url}/private`, referrerPolicy: 'origin' }))
+    expect(headersOf(server, 'referer')).toEqual([`${server.url}/`])
   })
 
   test('rejects as fetch does on bad arguments', async () => {
@@ -159,6 +165,12 @@ describe('writes', () => {
     expect(server.received).toBe(sent)
   })
 
+  test('nor is a PUT sent again when the underlying fetch timed it out', async () => {
+    const fetch = () => Promise.reject(new TypeError('fetch failed', { cause: { code: 'UND_ERR_HEADERS_TIMEOUT' } }))
+    const error = await settled(createFetch({ backoff, fetch })('http://a.test/', { method: 'PUT' }))
+    expect(error).toMatchObject({ reason: 'unsafe', outcome: 'unknown', attempts: 1 })
+  })
+
   test('the default deadline does not cut one in flight, nor tell the server to', async () => {
     const clock = new VirtualClock()
     const server = await faulty({ clock, latencyMs: 60_000 })
@@ -196,6 +208,13 @@ describe('inside a retry that then fails', () => {
     ['PUT', () => ({ method: 'PUT' })],
   ])('one with %s is', async (_, init) => {
     expect(await run(init)).toEqual([3, 'attempts', 'unknown'])
+  })
+
+  test('a keyed write that went through is not reported as failed', async () => {
+    const server = await faulty()
+    const steps = () =>
+      createFetch()(server.url, { ...POST, idempotencyKey: 'order-1' }).then(() => Promise.reject(status(503)))
+    expect(await settled(policy({ backoff }).retry(steps))).toMatchObject({ reason: 'attempts', outcome: 'unknown' })
   })
 
   test('a second keyed write may follow the repeat of the first', async () => {
@@ -306,6 +325,23 @@ describe('response bodies', () => {
     for (let n = 0; n < 2000; n++) await use(n)
     expect(getEventListeners(signal, 'abort').length).toBeLessThanOrEqual(1)
     expect(await collectUntil(() => getEventListeners(signal, 'abort').length === 0)).toBe(true)
+  })
+
+  test('nor does a signal whose own listener refers to the response', async () => {
+    const fetch = createFetch({ fetch: async () => new Response('ok') })
+    const use = async ({ signal }) => {
+      const response = await fetch('http://a.test/', { signal })
+      signal.addEventListener('abort', () => response.status)
+      return new WeakRef(response)
+    }
+    const kept = await use(new AbortController())
+    expect(await collectUntil(() => gc() ?? !kept.deref())).toBe(true)
+  })
+
+  test('nor the deadline of an enclosing call that has ended', async () => {
+    const fetch = createFetch({ fetch: async () => new Response('ok') })
+    const kept = new WeakRef(await policy({ deadlineMs: 300 }).retry(() => fetch('http://a.test/')))
+    expect(await collectUntil(() => gc() ?? !kept.deref())).toBe(true)
   })
 
   test.each([true, false])('no socket stays open for 20 discarded 1 MB answers (length given: %s)', async (sized) => {

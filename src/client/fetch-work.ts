@@ -104,7 +104,7 @@ export class FetchWork implements Work<Response> {
     const { input, signal } = this.#request
     this.#stream?.finish(false)
     Reflect.set(response, REPORT, reportOf(call, call.settings.clock.now()))
-    watchBody(response, { controller: this.#controller as AbortController, input }, call, signal)
+    watchBody(response, { controller: this.#controller as AbortController, input, signal }, call)
     this.#resolve(response)
   }
 

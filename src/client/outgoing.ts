@@ -55,6 +55,11 @@ export function readArguments(input: RequestInfo | URL, options: RetryInit, defa
   if (typeof idempotencyKey !== 'boolean' && !(typeof idempotencyKey === 'string' && idempotencyKey.trim())) {
     throw new TypeError('`idempotencyKey` must be true, false or a non-empty string')
   }
+  // fetch forgets these two of a `Request` when it is given any options, and ours always has some.
+  if (request) {
+    init.referrer ??= request.referrer
+    init.referrerPolicy ??= request.referrerPolicy
+  }
   const page = pageUrl()
   const href = request?.url ?? String(input)
   const url = parseUrl(href, page)

@@ -4,3 +4,11 @@ export const pageUrl = (): URL | undefined =>
   globalThis.location && new URL(globalThis.document?.baseURI ?? location.href)
 
 export const mayStillBeRead = (_body: ReadableStream): boolean => true
+
+export function wasRead(body: object): boolean {
+  try {
+    return new Response(body as BodyInit).bodyUsed
+  } catch {
+    return true
+  }
+}

@@ -1,5 +1,5 @@
 // What differs about fetch on Node, Bun and Deno. The browser build swaps this file for platform.browser.ts.
-import { isReadable } from 'node:stream'
+import { isReadable, Readable } from 'node:stream'
 
 /** Whether `redirect: 'manual'` shows where a redirect leads. */
 export const redirectsAreVisible: boolean = true
@@ -8,3 +8,5 @@ export const redirectsAreVisible: boolean = true
 export const pageUrl = (): URL | undefined => undefined
 
 export const mayStillBeRead = (body: ReadableStream): boolean => isReadable(body as never) !== false
+
+export const wasRead = (body: object): boolean => Readable.isDisturbed(body as never)

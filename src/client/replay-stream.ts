@@ -95,6 +95,7 @@ export class ReplayStream {
 
   #keep(value: Uint8Array | string): void {
     const bytes = typeof value === 'string' ? encoder.encode(value) : value
+    if (bytes?.byteLength === undefined) throw new TypeError('A streamed body must yield bytes or strings')
     if (bytes.byteLength === 0) return
     // A copy, since a source may fill the same buffer again.
     this.#chunks.push(copyBytes(bytes))

@@ -137,3 +137,20 @@ test('a call that fails lets go of its source', async () => {
   })
   await expect(cancelled).resolves.toBeUndefined()
 })
+
+test.each([
+  ['web', () => new Blob(['report']).stream()],
+  ['Node', () => Readable.from([Buffer.from('report')])],
+])('a %s stream that has been read is refused, never sent empty', async (_, open) => {
+  const server = await faulty()
+  const init = { method: 'PUT', body: open(), duplex: 'half' }
+  await createFetch()(server.url, init)
+  await expect(createFetch()(server.url, init)).rejects.toThrow(/already been read/)
+  expect(server.requests.map(({ bytes }) => bytes)).toEqual([6])
+})
+
+test('a stream of objects is refused, never sent empty', async () => {
+  const server = await faulty()
+  const error = await settled(createFetch()(server.url, { method: 'PUT', body: Readable.from([{ id: 1 }]) }))
+  expect(error.cause.message).toMatch(/bytes or strings/)
+})

@@ -1,4 +1,5 @@
 import { randomId } from '../core/platform.ts'
+import { wasRead } from './platform.ts'
 import { copyBytes, ReplayStream } from './replay-stream.ts'
 
 export type Body = BodyInit | AsyncIterable<Uint8Array | string>
@@ -10,9 +11,9 @@ export function freezeBody(body: Body, maxReplayBytes: number): BodyInit | Repla
   if (body instanceof URLSearchParams) return new URLSearchParams(body)
   // By tag, since undici's own FormData is another class.
   if (Object.prototype.toString.call(body) === '[object FormData]') return multipart(body as FormData)
-  return Symbol.asyncIterator in Object(body)
-    ? new ReplayStream(body as AsyncIterable<string>, maxReplayBytes)
-    : (body as Blob)
+  if (!(Symbol.asyncIterator in Object(body))) return body as Blob
+  if (wasRead(body)) throw new TypeError('The stream given as the body has already been read')
+  return new ReplayStream(body as AsyncIterable<string>, maxReplayBytes)
 }
 
 /** A prebuilt request's body: its stream if it was made from one, or else its bytes, which keep their Content-Length. */

@@ -33,26 +33,31 @@ export interface Download {
   readonly controller: AbortController
   /** A `Request` passes its caller's abort on only while it is alive. */
   readonly input: unknown
+  readonly signal: AbortSignal | undefined
 }
 
 const downloads = new WeakMap<ReadableStream, Download>()
 const unreachable = new FinalizationRegistry<BodyWatch>((watch) => watch.stop())
 
-/** Holds the body weakly: many are never read, and a long-lived signal must not keep them. */
+/**
+ * Holds the body weakly: many are never read, and a long-lived signal must not keep them. It lives until the body is
+ * collected, so it must keep nothing that could lead back to the body, such as the signal's listeners or a scope.
+ */
 class BodyWatch implements Cancellable {
   readonly #body: WeakRef<ReadableStream>
-  readonly #signal: AbortSignal | undefined
+  readonly #signal: WeakRef<AbortSignal> | undefined
   #stopTimer: (() => void) | undefined
 
   constructor(body: ReadableStream, signal: AbortSignal | undefined) {
     this.#body = new WeakRef(body)
-    this.#signal = signal
+    this.#signal = signal && new WeakRef(signal)
     unreachable.register(body, this)
     if (signal) watchAbort(signal, this)
   }
 
   /** The inherited deadline is read again when it is due, since it may have been lifted. */
   cutAtDeadline(clock: Clock, own: number, parent: Scope | undefined, now: number): void {
+    this.#stopTimer = undefined
     const at = Math.min(own, parent?.deadlineOn(clock, true) ?? Infinity)
     if (at <= now) return this.#abort(timeoutError)
     if (at === Infinity) return
@@ -67,7 +72,8 @@ class BodyWatch implements Cancellable {
   stop(): void {
     this.#stopTimer?.()
     this.#stopTimer = undefined
-    if (this.#signal) unwatchAbort(this.#signal, this)
+    const signal = this.#signal?.deref()
+    if (signal) unwatchAbort(signal, this)
   }
 
   #abort(reason: () => unknown): void {
@@ -78,7 +84,8 @@ class BodyWatch implements Cancellable {
 }
 
 /** After its call has settled, a body still answers to the caller's signal and to any deadline that the user set. */
-export function watchBody(response: Response, download: Download, call: Call<Response>, signal?: AbortSignal): void {
+export function watchBody(response: Response, download: Download, call: Call<Response>): void {
+  const { signal } = download
   const { clock, deadlineIsDefault } = call.settings
   const own = deadlineIsDefault ? Infinity : call.deadline
   if (!signal && own === Infinity && !call.parent) return

@@ -14,8 +14,8 @@ export function readTimeoutMs(header: HeaderReader): number {
   for (const name of MILLISECOND_TIMEOUTS) {
     const text = header(name)
     if (!text) continue
-    // A header sent twice arrives as a list.
-    for (const item of text.split(',')) {
+    // A header sent twice arrives as a list. `split` is slow even when it finds nothing.
+    for (const item of text.includes(',') ? text.split(',') : [text]) {
       if (/^\s*\d{1,10}(\.\d+)?\s*$/.test(item)) shortest = Math.min(shortest, Number(item))
     }
   }
