@@ -1,9 +1,10 @@
 // What the guard adds to a request, on each framework. A real node:http server parses requests that carry a deadline
 // and answers `ok`, over connections held in memory, so that the kernel's time and noise stay out of the difference.
-// Each figure is the fastest of 40 batches, in the best of 3 processes.
+// Each figure is the fastest of 6 batches, each long enough to pay for its garbage, in the best of 3 processes.
 //   context   the application runs each request in an AsyncLocalStorage, as tracing or any use of `retry` brings about.
 //             Before Node 24 the first such storage taxes every promise and tick of the process, whoever owns it.
-// Express's figures can be negative: the guard changes how V8 stores its requests, which speeds up Express's own code.
+// On Express the guard changes how V8 stores a request, which speeds up Express's own code and can make "guard adds"
+// negative. The context variant makes the same change, so "adds to context" takes no credit for it.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { createServer } from 'node:http'
 import { Duplex } from 'node:stream'
@@ -11,7 +12,7 @@ import { inProcess, printTable, reply } from './support/measure.js'
 
 const REQUEST = Buffer.from('GET / HTTP/1.1\r\nHost: service\r\nAccept: */*\r\nRequest-Timeout-Ms: 60000\r\n\r\n')
 const CONNECTIONS = 10
-const BATCH = 500
+const BATCH = 4000
 
 const onExpress = (name) => async (middleware) => {
   const app = (await import(name)).default()
@@ -40,11 +41,24 @@ const frameworks = {
 const guardFor = async (framework, options) =>
   (await import(`stormless/${{ Fastify: 'fastify', Hono: 'hono' }[framework] ?? 'node'}`)).guard(options)
 
+function reinsert(object, key) {
+  const value = object[key]
+  delete object[key]
+  object[key] = value
+}
+
 const storage = new AsyncLocalStorage()
 const variants = {
   bare: () => undefined,
-  context: (framework) =>
-    framework === 'Hono' ? (_c, next) => storage.run(1, next) : (_req, _res, next) => storage.run(1, next),
+  context(framework) {
+    if (framework === 'Hono') return (_c, next) => storage.run(1, next)
+    if (!framework.startsWith('Express')) return (_req, _res, next) => storage.run(1, next)
+    return (req, res, next) => {
+      reinsert(req, 'url')
+      reinsert(res, 'sendDate')
+      storage.run(1, next)
+    }
+  },
   guard: (framework) => guardFor(framework, { deadlineMs: 2000 }),
   concurrency: (framework) => guardFor(framework, { deadlineMs: 2000, concurrency: 100 }),
 }
@@ -73,7 +87,7 @@ async function microsecondsPerRequest(server) {
       for (const socket of connections) socket.push(REQUEST)
     })
   let best = Infinity
-  for (let batch = 0; batch < 40; batch++) {
+  for (let batch = 0; batch < 6; batch++) {
     const start = performance.now()
     for (let sent = 0; sent < BATCH; sent += CONNECTIONS) await round()
     best = Math.min(best, ((performance.now() - start) * 1000) / BATCH)
