@@ -38,7 +38,7 @@ async function exampleChain(stock) {
 }
 
 test('the example chain passes', async () => {
-  const only = ['deadlines', 'client-errors', 'amplification']
+  const only = ['deadlines', 'client-errors', 'amplification', 'retry-after']
   const { status, stdout } = await drill(exampleChain, `--only ${only.join(' ')} --retry-after-s 600 --strict --json`)
   expect(JSON.parse(stdout).findings).toMatchObject(only.map(() => ({ verdict: 'pass' })))
   expect(stdout).toContain('caused 3×')

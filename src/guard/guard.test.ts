@@ -158,3 +158,13 @@ describe('inside a request', () => {
     expect(requestSignal().aborted).toBe(false)
   })
 })
+
+test('a 429 is final only if a call below gave up, and then hands its Retry-After up', () => {
+  const clock = new VirtualClock()
+  const guard = new Guard({ clock, budget: { ratio: 0, reserve: 0 } })
+  const [own, relayed] = [0, 1].map(() => new Visit(clock, () => undefined))
+  for (const visit of [own, relayed]) guard.enter(visit, { admit() {}, refuse() {} })
+  relayed.reportGiveUp({ kind: 'throttled', outcome: 'failed', retryAfterMs: 3000, retriedBelow: true })
+  expect(own.respond(429).headers).toEqual({})
+  expect(relayed.respond(429).headers).toEqual({ 'retry-after': '3', 'x-should-retry': 'false' })
+})

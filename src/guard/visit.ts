@@ -1,6 +1,7 @@
 import type { TokenBucket } from '../core/budget.ts'
 import { classifyStatus } from '../core/classify-status.ts'
 import type { Clock } from '../core/clock.ts'
+import type { Failure } from '../core/failure.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
 import { Scope, type WriteCount } from '../core/scope.ts'
 import { RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
@@ -10,6 +11,9 @@ import { Interrupter } from './interrupter.ts'
 import type { Pass } from './pass.ts'
 
 const NO_HEADERS: HeaderReader = () => undefined
+
+/** Whether a caller might answer this status with a retry. */
+const isFailure = (status: number) => status >= 500 || status === 429 || status === 408
 
 /**
  * One incoming request, however many guards it meets, and the scope of whatever its handler calls.
@@ -30,6 +34,7 @@ export class Visit extends Scope {
   #responded = false
   #watched = false
   #interrupter: Interrupter | undefined
+  #retryAfterMs: number | undefined
 
   constructor(clock: Clock, header: HeaderReader) {
     const now = clock.now()
@@ -69,7 +74,7 @@ export class Visit extends Scope {
 
   /** Whether `respond` would need to read the response's headers. */
   mayAmend(status: number): boolean {
-    return !this.#responded && (status >= 500 || this.#fromBrowser)
+    return !this.#responded && (isFailure(status) || this.#fromBrowser)
   }
 
   /** The response begins. Returns what to change in it, if anything. `header` reads the response's own headers. */
@@ -79,7 +84,7 @@ export class Visit extends Scope {
     this.#close()
     if (!mayAmend) return
     const headers: Record<string, string> = {}
-    const amended = status < 500 ? status : this.#explainFailure(status, header, headers)
+    const amended = isFailure(status) ? this.#explainFailure(status, header, headers) : status
     if (this.#fromBrowser) exposeToBrowsers(header, headers)
     return { status: amended, headers }
   }
@@ -115,6 +120,11 @@ export class Visit extends Scope {
     if (count.writes < 0) this.#interrupter?.review()
   }
 
+  override reportGiveUp(failure: Failure): void {
+    super.reportGiveUp(failure)
+    this.#retryAfterMs = failure.retryAfterMs
+  }
+
   protected watchCaller(): void {}
 
   protected override ownDeadline(): number {
@@ -129,9 +139,8 @@ export class Visit extends Scope {
   #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
     if (header(SHOULD_RETRY)) return status
     const final = this.retriedBelow || this.unrepeatable > 0
-    const below = final ? undefined : this.failureBelow
-    const amended = status === 500 ? this.#statusOfError(!!below) : status
-    if (below?.retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(below.retryAfterMs / 1000)}`
+    const amended = status === 500 ? this.#statusOfError(!final && !!this.failureBelow) : status
+    if (this.#retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
     if (final || !this.#affordsRetry(amended)) added[SHOULD_RETRY] = 'false'
     return amended
   }
@@ -144,7 +153,8 @@ export class Visit extends Scope {
   }
 
   #affordsRetry(status: number): boolean {
-    if (!this.budget) return true
+    // A rate limit is one caller's affair, and paces its own retries.
+    if (!this.budget || status < 500) return true
     const now = this.clock.now()
     // Otherwise a route with a bug, or a caller with tiny deadlines, would spend everyone's retries.
     const invitesRetry = classifyStatus(status, NO_HEADERS) && now < this.#callerLeavesAt
