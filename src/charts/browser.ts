@@ -51,7 +51,7 @@ export function createDraw(Plot: typeof uPlot): Draw {
     return {
       width: element.clientWidth,
       height,
-      padding: [8, 14, hideTime ? 8 : 0, 0],
+      padding: [8, wallClock ? 26 : 14, hideTime ? 8 : 0, 0],
       cursor: { y: false, drag: { x: false }, sync: { key: 'page', setSeries: false } },
       legend: { markers: { width: 0, fill: (_, index) => paint(chart.lines[index - 1]?.color ?? 'grey') } },
       scales: {

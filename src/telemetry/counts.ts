@@ -78,4 +78,7 @@ export function entryOf<K, V>(map: Map<K, V>, key: K, create: () => V): V {
 }
 
 /** The upper bounds of the buckets for durations. */
-export const DURATION_BOUNDS_MS = [1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 20_000, 60_000]
+export const DURATION_BOUNDS_MS = [
+  1, 2.5, 5, 10, 25, 50, 100, 150, 250, 350, 500, 750, 1000, 1500, 2000, 3000, 5000, 7500, 10_000, 15_000, 20_000,
+  30_000, 60_000,
+]

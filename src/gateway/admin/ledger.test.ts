@@ -47,7 +47,7 @@ test('figures add up across workers', async () => {
   expect(await read()).toMatchObject({
     ...{ breaker: 'open', openIn: 1, budget: 60, waiting: 3 },
     ...{ health: 'degraded', findings: ['breaker open in 1 of 2 workers'] },
-    recent: { callsPerSecond: 50, attemptsPerSecond: 55, amplification: 1.1, success: 1, p50Ms: 3.89, p99Ms: 475 },
+    recent: { callsPerSecond: 50, attemptsPerSecond: 55, amplification: 1.1, success: 1, p50Ms: 3.89, p99Ms: 485 },
   })
 })
 

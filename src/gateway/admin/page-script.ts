@@ -75,7 +75,7 @@ export function showStatus(draw: Draw, data: PageData): void {
 
     const [state, tone] = breakerOf(upstream, workers)
     const lastOpen = points.findLast(({ breakerOpen }) => breakerOpen)
-    const earlier = lastOpen ? `last open at ${new Date(lastOpen.at).toLocaleTimeString()}` : 'calls pass'
+    const earlier = lastOpen ? `last open at ${new Date(lastOpen.at).toLocaleTimeString('en-GB')}` : 'calls pass'
     tile('breaker', state, upstream.openIn ? 'only probes pass' : earlier, upstream.openIn > 0 && tone)
     const budgetTone = budget === 0 ? 'bad' : !!recent.gaveUp.budget && 'warn'
     if (budget === null) tile('budget', 'off', 'retries are not limited')
@@ -247,7 +247,7 @@ export function showStatus(draw: Draw, data: PageData): void {
       answeredAt = new Date()
       return show(status)
     }
-    const detail = answeredAt && `these figures are from ${answeredAt.toLocaleTimeString()}`
+    const detail = answeredAt && `these figures are from ${answeredAt.toLocaleTimeString('en-GB')}`
     showVerdict([{ headline: 'The gateway does not answer', detail, tone: 'bad' }])
   }
 

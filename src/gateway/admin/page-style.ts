@@ -44,5 +44,6 @@ td small { color: var(--muted); font-size: 12px }
   .servers, .reasons { font-size: 13px }
   :is(.servers, .reasons) :is(th, td) { padding-inline: 4px }
   td small { display: block }
+  .servers :is(th, td):last-child { display: none }
 }
 `
