@@ -81,7 +81,7 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#stopLingering()
 
     const headers = ['host', host || endpoint.host, ...this.#exchange.headers]
-    const body = upload && (upload.bytes ?? upload.stream())
+    const body = upload?.body()
     if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
     writeAttemptHeaders(attempt, (name, value) => {
       // An answer that is wanted past the deadline must not be cut at it.

@@ -14,6 +14,8 @@ export interface ReplayRoom {
 
 /** What keeping a chunk costs beyond its bytes, so that a body sent a byte at a time cannot outgrow the limits. */
 const CHUNK_OVERHEAD = 256
+/** A larger body leaves in the chunks that it came in, since joining them would copy it. */
+const JOINED_BYTES = 64 * 1024
 
 export const timedOut = (message: string) => Object.assign(new Error(message), { code: 'ETIMEDOUT' })
 
@@ -92,11 +94,15 @@ export class Upload {
 
   /** Reads the body only to see that it is within the route's limit. */
   skip(onEnd: () => void): void {
-    this.start(() => this.stream().on('end', onEnd).resume())
+    this.start(() => this.#stream().on('end', onEnd).resume())
   }
 
   /** The body from its start, for one attempt. */
-  stream(): Readable {
+  body(): Buffer | Readable {
+    return (this.#received <= JOINED_BYTES && this.bytes) || this.#stream()
+  }
+
+  #stream(): Readable {
     const sink = new Readable({
       read: () => {
         if (sink !== this.#offered) return
