@@ -20,7 +20,8 @@ declare module 'hono' {
  * @example
  * app.post('/charges', auth, idempotency({ store, scope: (c) => c.get('user').id }), charge)
  */
-export function idempotency<E extends Env = Env>(options: IdempotencyOptions<Context<E>>): MiddlewareHandler<E> {
+// biome-ignore lint/suspicious/noExplicitAny: Hono's own default, which lets `scope` read any variable.
+export function idempotency<E extends Env = any>(options: IdempotencyOptions<Context<E>>): MiddlewareHandler<E> {
   const gate = new Gate(options)
 
   return async (context, next) => {

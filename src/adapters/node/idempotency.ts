@@ -13,13 +13,22 @@ declare module 'http' {
   }
 }
 
+declare global {
+  namespace Express {
+    // Where Express's types, and an application's additions to them, merge. Declared so that neither is needed.
+    interface Request {}
+  }
+}
+
 /**
  * Runs a write once for each `Idempotency-Key`, and replays its response to retries. For node:http and Express.
  *
  * @example
  * app.post('/charges', auth, idempotency({ store: postgresStore(pool), scope: (req) => req.user.id }), charge)
  */
-export function idempotency<Request extends IncomingMessage = IncomingMessage>(options: IdempotencyOptions<Request>) {
+export function idempotency<Request extends IncomingMessage = IncomingMessage & Express.Request>(
+  options: IdempotencyOptions<Request>,
+) {
   const gate = new Gate(options)
 
   async function keyed(req: Request, res: ServerResponse, next: () => unknown) {
