@@ -60,6 +60,12 @@ for (const bounced of [false, true]) {
       expect(await charges()).toBe(1)
     })
 
+    test('more work than connections, each also querying the pool, does not deadlock', async () => {
+      const work = () => pool.query('SELECT 1 AS n').then(({ rows }) => rows[0].n)
+      const results = await Promise.all(Array.from({ length: 9 }, (_, n) => once(work, { key: `${n}` })))
+      expect(results).toEqual(Array(9).fill(1))
+    })
+
     test.each([
       ['throws', () => Promise.reject(new Error('boom')), { message: 'boom' }],
       ['swallows an SQL error', (tx) => tx.query('SELECT 1/0').catch(() => {}), { reason: 'rolled-back' }],

@@ -21,11 +21,18 @@ interface PooledClient extends SqlClient {
 /** The part of a `pg.Pool` that the store uses. */
 export interface PostgresPool extends SqlClient {
   connect(): Promise<PooledClient>
+  options?: { max?: number | undefined }
 }
 
 export interface PostgresStoreOptions extends SweepOptions {
   /** Default `stormless_keys`, in the connection's current schema. Made on first use. */
   table?: string
+}
+
+interface Borrowed {
+  connection: PooledClient
+  /** Lets the next transaction have a connection. */
+  passOn(): void
 }
 
 type Statements = ReturnType<typeof statements>
@@ -59,6 +66,7 @@ export function postgresStore(pool: PostgresPool, options: PostgresStoreOptions 
   const keepSweeping = sweeper(async () => (await pool.query(sql.sweep)).rowCount ?? 0, options.sweepMs)
   const ready = () => prepare().then(keepSweeping)
   const db: SqlClient = { query: (statement, values) => ready().then(() => pool.query(statement, values)) }
+  const connect = leavingOneFree(pool)
 
   return {
     ready,
@@ -68,7 +76,25 @@ export function postgresStore(pool: PostgresPool, options: PostgresStoreOptions 
     release: (...values) => db.query(sql.release, values).then(ignore),
     read: async (id) => (await db.query<KeyRecord>(sql.read, [id])).rows[0],
     unknown: async () => (await db.query<{ id: string }>(sql.unknown)).rows.map((row) => row.id),
-    begin: (leaseMs) => ready().then(async () => begin(await pool.connect(), sql, leaseMs)),
+    begin: (leaseMs) => ready().then(async () => begin(await connect(), sql, leaseMs)),
+  }
+}
+
+/** If transactions took every connection, handlers that also query the pool would wait for each other for ever. */
+function leavingOneFree(pool: PostgresPool): () => Promise<Borrowed> {
+  let free = Math.max(1, (pool.options?.max ?? Infinity) - 1)
+  const waiting: (() => void)[] = []
+  const passOn = () => (waiting.length > 0 ? waiting.shift()?.() : free++)
+
+  return async () => {
+    if (free > 0) free--
+    else await new Promise<void>((resume) => waiting.push(resume))
+    try {
+      return { connection: await pool.connect(), passOn }
+    } catch (error) {
+      passOn()
+      throw error
+    }
   }
 }
 
@@ -78,7 +104,7 @@ async function claimOn(db: SqlClient, sql: Statements, id: string, { owner, valu
   return (await db.query<KeyRecord>(sql.claim, [id, owner, value, leaseMs, replacing])).rows[0]
 }
 
-async function begin(connection: PooledClient, sql: Statements, leaseMs: number): Promise<Transaction> {
+async function begin({ connection, passOn }: Borrowed, sql: Statements, leaseMs: number): Promise<Transaction> {
   let open = true
   // A checked-out connection that breaks emits an error, which would end the process. Its queries fail as well.
   connection.on('error', ignore)
@@ -100,6 +126,7 @@ async function begin(connection: PooledClient, sql: Statements, leaseMs: number)
       return command === 'COMMIT'
     } finally {
       connection.release(broken)
+      passOn()
       if (!broken) connection.off('error', ignore)
     }
   }
