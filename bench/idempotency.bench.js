@@ -3,6 +3,9 @@
 // Each contender has a process and a new store of its own. This process keeps 64 keyed POSTs in flight over loopback,
 // each with a small JSON body that the service parses and echoes. "First" requests all have new keys; "replay" cycles
 // through 1,000 finished ones. The store is filled to the size given before each pair of runs, and the runs add to it.
+// Both kinds of request are warmed up first.
+// The peer is a core without middleware: the service hands it the response as a value, where stormless captures the
+// status, headers and bytes. It runs as it ships, on its own copy of node-redis 4, and has no leases or scopes.
 // Every store syncs to disk before it answers: Redis with appendfsync always, for the peer too. Client, service and
 // store share the machine's cores. STORES=redis,redis-peer runs only those.
 import { fork } from 'node:child_process'
@@ -66,7 +69,7 @@ async function measure(name, backend) {
   try {
     const finished = Array.from({ length: 1000 }, () => randomUUID())
     let next = 0
-    await send(pool, () => finished[next++])
+    const tell = (message) => server.send(message) && once(server, 'message')
     const replay = () =>
       send(
         pool,
@@ -77,11 +80,12 @@ async function measure(name, backend) {
         pool,
         forAWhile(() => randomUUID()),
       )
-    // Replays warm the code up, and leave the store at its 1,000 records.
+    await first()
+    await tell('empty')
+    await send(pool, () => finished[next++])
     await replay()
     const small = { 'replay, 1,000': await replay(), 'first, 1,000': await first() }
-    server.send(1_000_000)
-    await once(server, 'message')
+    await tell(1_000_000)
     await replay()
     return { ...small, 'replay, 1,000,000': await replay(), 'first, 1,000,000': await first() }
   } finally {

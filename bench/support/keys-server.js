@@ -15,15 +15,16 @@ const DAY_MS = 86_400_000
 const FILLER = JSON.stringify({ format: 1, padding: 'x'.repeat(200) })
 const answer = (req, res) => res.writeHead(201, { 'content-type': 'application/json' }).end(JSON.stringify(req.body))
 
-function ours(store, fill, options) {
+function ours(store, fill, empty, options) {
   const keys = idempotency({ store, scope: () => 'user', storeTimeoutMs: 30_000, ...options })
   return {
     handle: (req, res) => keys(req, res, () => answer(req, res)),
     fill: (n) => store.ready().then(() => fill(n)),
+    empty,
   }
 }
 
-function peer(storage, fill) {
+function peer(storage, fill, empty) {
   const keys = new Idempotency(storage)
   async function handle(req, res) {
     const request = { method: req.method, path: req.url, headers: req.headers, body: req.body }
@@ -31,7 +32,7 @@ function peer(storage, fill) {
     if (!earlier) await keys.onResponse(request, { body: req.body, additional: { status: 201 } })
     answer(earlier ?? req, res)
   }
-  return { handle, fill }
+  return { handle, fill, empty }
 }
 
 const oneByOne = (add) => async (count) => {
@@ -52,7 +53,7 @@ function onPostgres(options) {
   const insert = `INSERT INTO stormless_keys SELECT md5(random()::text) AS id, 'owner', true, now() + '1 day', $2
     FROM generate_series(1, $1) ORDER BY 1`
   const fill = (count) => pool.query(insert, [count, FILLER]).then(() => pool.query('ANALYZE; CHECKPOINT'))
-  return ours(postgresStore(pool), fill, options)
+  return ours(postgresStore(pool), fill, () => pool.query('TRUNCATE stormless_keys'), options)
 }
 
 const contenders = {
@@ -74,12 +75,13 @@ const contenders = {
   },
   async redis() {
     const client = await createClient({ url }).connect()
-    return ours(redisStore(client), fillRedis(client))
+    return ours(redisStore(client), fillRedis(client), () => client.flushAll())
   },
   async 'redis-peer'() {
     const storage = new RedisStorageAdapter({ url })
     await storage.connect()
-    return peer(storage, fillRedis(await createClient({ url }).connect()))
+    const client = await createClient({ url }).connect()
+    return peer(storage, fillRedis(client), () => client.flushAll())
   },
   sqlite() {
     const db = new Database(url.slice('sqlite:'.length))
@@ -88,26 +90,28 @@ const contenders = {
         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ${count})
         SELECT lower(hex(randomblob(20))), 'owner', 1, ${Date.now() + DAY_MS}, '${FILLER}' FROM numbers ORDER BY 1;
         PRAGMA wal_checkpoint(TRUNCATE)`)
-    return ours(sqliteStore(db), fill)
+    return ours(sqliteStore(db), fill, () => db.exec('DELETE FROM stormless_keys'))
   },
   postgres: () => onPostgres(),
   transaction: () => onPostgres({ transaction: true }),
 }
 
-const { handle, fill } = await contenders[name]()
+let contender = await contenders[name]()
 
 const server = createServer((req, res) => {
   const chunks = []
   req.on('data', (chunk) => chunks.push(chunk))
   req.on('end', () => {
     req.body = JSON.parse(Buffer.concat(chunks))
-    handle(req, res)
+    contender.handle(req, res)
   })
 }).listen(0, '127.0.0.1', () => process.send(server.address().port))
 
-process.on('message', async (count) => {
-  await fill(count)
+process.on('message', async (message) => {
+  if (message !== 'empty') await contender.fill(message)
+  else if (contender.empty) await contender.empty()
+  else contender = contenders[name]()
   gc()
-  process.send('filled')
+  process.send('done')
 })
 process.on('disconnect', () => process.exit())
