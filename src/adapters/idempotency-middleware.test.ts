@@ -147,10 +147,14 @@ test('node:http: a throw after the cap breaks the response', async () => {
   expect((await post()).status).toBe(410)
 })
 
-test('node:http2', async () => {
+test.each(['before', 'after'])('node:http2, with the body read %s', async (order) => {
   const keys = idempotency(options())
-  const echo = vi.fn(async (req, res) => res.end(await text(req)))
-  const session = connect(await listen(createHttp2Server((req, res) => keys(req, res, () => echo(req, res)))))
+  const echo = vi.fn(async (req, res) => res.end(req.body ?? (await text(req))))
+  const server = createHttp2Server(async (req, res) => {
+    if (order === 'before') req.body = await text(req)
+    keys(req, res, () => echo(req, res))
+  })
+  const session = connect(await listen(server))
   onTestFinished(() => session.destroy())
   await expectParsedOnce(async (body) => {
     const stream = session.request({ ':method': 'POST', ...HEADERS }).end(body)

@@ -109,7 +109,8 @@ describe.each(Object.entries(frameworks))('%s', (_, makeListener) => {
   }
 
   test('a retry gets the same status, headers and bytes, but no cookie, and its own request id', async () => {
-    const headers = { location: '/charges/1', 'set-cookie': ['a=secret', 'b=secret'], authorization: 'secret' }
+    const credentials = { 'set-cookie': ['a=secret', 'b=secret'], authorization: 'secret', 'refresh-token': 'secret' }
+    const headers = { location: '/charges/1', ...credentials }
     const { post, handler, store } = await serve(() => ({ headers, body: BYTES }))
     const written = [vi.spyOn(store, 'claim'), vi.spyOn(store, 'finish')]
     const init = { path: '/pay?token=secret', headers: { user: 'secret', cookie: 'secret' } }

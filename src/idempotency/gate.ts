@@ -1,6 +1,5 @@
 import { Buffer } from 'node:buffer'
 import { BOOLEAN, checkOptions, FUNCTION, type Rule } from '../core/check.ts'
-import { liftDeadline } from '../guard/current.ts'
 import { requestSafety } from '../http/outgoing.ts'
 import { Exchange } from './exchange.ts'
 import { admit, type UnknownOutcome, type Work } from './machine.ts'
@@ -81,8 +80,6 @@ export class Gate<Request> {
     const admission = await admit(this.settings, work)
     if (admission.kind === 'replay') return replay(admission.result)
     if (admission.kind === 'refused') return problem(admission.reason)
-    // The result is recorded, so it must be the handler's own and not the mark of one impatient caller.
-    liftDeadline()
     return new Exchange(this.settings, admission.run)
   }
 

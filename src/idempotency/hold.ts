@@ -38,8 +38,12 @@ export async function claimWithLease(settings: KeySettings, id: string, claim: C
   const record = await within(storeTimeoutMs, claiming).catch((error) => {
     // The claim may land all the same, and would leave an unknown outcome for work that never began.
     // One that took the place of an unknown outcome must leave it unknown.
-    const undo = () => backlogOf(store).add(claim.replacing ? abandon : release, { urgent: false })
-    claiming.then(undo, undo)
+    const undo = claim.replacing ? abandon : release
+    const undoLater = () => backlogOf(store).add(undo, { urgent: false })
+    claiming.then(
+      (late) => late?.owner === owner && undo().catch(undoLater),
+      (failure) => failure?.code !== 'ECONNREFUSED' && undoLater(),
+    )
     throw error
   })
   if (record?.owner !== owner) return { record }

@@ -27,7 +27,8 @@ export interface Entry {
   result?: Result
 }
 
-export const encode = (entry: Entry): string => JSON.stringify({ format: FORMAT, ...entry })
+export const encode = ({ fingerprint, started, result }: Entry): string =>
+  JSON.stringify({ format: FORMAT, fingerprint, started, result })
 
 export function decode(value: string): Entry {
   const entry = JSON.parse(value)
@@ -38,10 +39,8 @@ export function decode(value: string): Entry {
 /** 160 bits of SHA-256. A JSON array shows where it ends, so no two inputs run together. Part of the stored format. */
 export function digest(parts: unknown[], bytes: Uint8Array | string = ''): string {
   const head = JSON.stringify(parts)
-  return hash('sha256', typeof bytes === 'string' ? head + bytes : Buffer.concat([Buffer.from(head), bytes])).slice(
-    0,
-    40,
-  )
+  const input = typeof bytes === 'string' ? head + bytes : Buffer.concat([Buffer.from(head), bytes])
+  return hash('sha256', input).slice(0, 40)
 }
 
 /** The scope is stored only inside this hash, in case it is a secret. */
@@ -53,12 +52,19 @@ export const toBase64 = (bytes: Uint8Array): string =>
   Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength).toString('base64')
 
 /** JSON of a parsed body or a message, the same whatever the order of its properties. */
-export function canonicalJson(input: unknown): string {
-  const text = JSON.stringify(input, (_, value) => {
-    if (typeof value === 'bigint') return `${value}n`
-    if (value instanceof Map || value instanceof Set || value instanceof URLSearchParams) return [...value]
-    if (typeof value !== 'object' || value === null || Array.isArray(value)) return value
-    return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)))
-  })
-  return text ?? ''
+export const canonicalJson = (input: unknown): string => JSON.stringify(sorted(input)) ?? ''
+
+// A copy, since JSON.stringify is several times slower with a replacer.
+function sorted(value: unknown): unknown {
+  if (typeof value === 'bigint') return `${value}n`
+  if (typeof value !== 'object' || value === null) return value
+  if (Array.isArray(value)) return value.map(sorted)
+  if ('toJSON' in value && typeof value.toJSON === 'function') return sorted(value.toJSON())
+  if (value instanceof Map || value instanceof Set || value instanceof URLSearchParams) return sorted([...value])
+  // Inherits nothing, so `__proto__` is a name like any other.
+  const copy = Object.create(NOTHING)
+  for (const name of Object.keys(value).sort()) copy[name] = sorted((value as Record<string, unknown>)[name])
+  return copy
 }
+
+const NOTHING = Object.create(null)

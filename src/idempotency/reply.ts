@@ -47,7 +47,7 @@ export function problem(name: Problem, members?: object): Reply {
 }
 
 const CREDENTIALS =
-  /^(set-cookie2?|cookie|(proxy-)?(authorization|authentication-info)|x-api-key|x-(auth|access|csrf|xsrf)-token)$/
+  /(^|-)(cookie2?|authorization|authentication-info|api-key|(auth|access|refresh|id|session|security|[cx]srf)-token)$/
 const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrade|content-length|date)$/
 
 /** Clients retry these statuses, which is no use once every retry gets the same answer. */
@@ -59,17 +59,20 @@ export function asFinal(reply: Reply): Reply {
 
 /** Headers that were set before the work began, such as a request id, are set afresh for a replay and so not kept. */
 export function toResult({ status, headers, body }: Reply, setBefore: ReplyHeaders = {}): Result {
-  const kept = Object.entries(headers).filter(
-    ([name, value]) =>
-      !CREDENTIALS.test(name) && !OF_ONE_MESSAGE.test(name) && `${value}` !== setBefore[name]?.toString(),
-  )
-  return { kind: 'response', status, headers: Object.fromEntries(kept), body: toBase64(body) }
+  const kept: ReplyHeaders = {}
+  for (const [name, value] of Object.entries(headers)) {
+    const isOwn = `${value}` !== setBefore[name]?.toString()
+    if (isOwn && !OF_ONE_MESSAGE.test(name) && !CREDENTIALS.test(name)) kept[name] = value
+  }
+  return { kind: 'response', status, headers: kept, body: toBase64(body) }
 }
 
+/** Takes `result` over, headers included. */
 export function replay(result: Result): Reply {
   if (result.kind !== 'response') return problem('not-kept', { originalStatus: 'status' in result && result.status })
-  const headers = { ...result.headers, [IDEMPOTENT_REPLAYED]: 'true' }
-  return asFinal({ status: result.status, headers, body: Buffer.from(result.body, 'base64') })
+  const { status, headers } = result
+  headers[IDEMPOTENT_REPLAYED] = 'true'
+  return asFinal({ status, headers, body: Buffer.from(result.body, 'base64') })
 }
 
 export function settledResult({ status, headers = {}, body = '' }: SettledResponse): Result {

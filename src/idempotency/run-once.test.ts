@@ -1,6 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { expect, test, vi } from 'vitest'
+import { serve } from '../../test/support/http.ts'
 import { EVENTUALLY, latch, PATIENT } from '../../test/support/stores.ts'
+import { timeLeft } from '../index.ts'
+import { guard } from '../node.ts'
 import { listUnknown, memoryStore, resolveUnknown, runOnce } from '../stores.ts'
 
 function setUp() {
@@ -46,6 +49,11 @@ test('other input is refused; the order of its properties does not count', async
   await once(() => 1, { input: { a: 1n, b: new Map([[1, 2]]) } })
   expect(await once(never, { input: { b: new Map([[1, 2]]), a: 1n } })).toBe(1)
   await refused(once(never, { input: { a: 1n, b: new Map([[1, 3]]) } }), 'mismatch')
+
+  const odd = (n, at) => ({ key: 'odd', input: [JSON.parse(`{"__proto__":${n},"toJSON":1}`), new Date(at)] })
+  await once(() => 2, odd(1, 1))
+  expect(await once(never, odd(1, 1))).toBe(2)
+  for (const other of [odd(2, 1), odd(1, 2)]) await refused(once(never, other), 'mismatch')
 })
 
 test('options are checked, and the caller must choose what a throw means', async () => {
@@ -152,4 +160,26 @@ test('a store that fails after the work: the value is returned, and recorded whe
   await refused(once(never), 'running')
   finish.mockImplementation(store.finish)
   await vi.waitFor(async () => expect(await once(never)).toBe('paid'), EVENTUALLY)
+})
+
+test("in a guarded request, the caller's deadline stops applying once the key is claimed", async () => {
+  const { once } = setUp()
+  const guarded = guard()
+  const { url } = await serve((req, res) => guarded(req, res, async () => res.end(await once(() => `${timeLeft()}`))))
+  expect(await (await fetch(url, { headers: { 'request-timeout-ms': '50000' } })).text()).toBe('Infinity')
+})
+
+test('every claim that a stalled store takes late is given back, however many there are', async () => {
+  const { store, once } = setUp()
+  const [resumed, held] = [latch(), new Set()]
+  const stalled = {
+    ...store,
+    claim: (id, claim) => resumed.then(() => held.add(id) && { state: 'running', ...claim }),
+    release: async (id) => void held.delete(id),
+  }
+  const call = (_, n) => once(never, { store: stalled, key: `${n}`, storeTimeoutMs: 1 }).catch((error) => error.reason)
+  expect(new Set(await Promise.all(Array.from({ length: 10_100 }, call)))).toEqual(new Set(['store-down']))
+  resumed.open()
+  await sleep(0)
+  expect(held.size).toBe(0)
 })

@@ -12,19 +12,19 @@ export interface RedisStoreOptions {
 
 // An unfinished record is a hash. A finished one is the string "OWNER VALUE" with an expiry, which takes less memory
 // and lets SCAN pass over it by type.
-const LOAD = `${LUA_NOW}
-local key, state, owner, value = KEYS[1]
+const LOAD = `local key, state, owner, value = KEYS[1]
 local kind = redis.call('TYPE', key).ok
-if kind == 'string' then
-  local record = redis.call('GET', key)
-  local space = string.find(record, ' ', 1, true)
-  state, owner, value = 'finished', string.sub(record, 1, space - 1), string.sub(record, space + 1)
-elseif kind == 'hash' then
+if kind == 'string' then return redis.call('GET', key) end
+${LUA_NOW}
+if kind == 'hash' then
   local fields = redis.call('HMGET', key, 'until', 'owner', 'value')
   state, owner, value = tonumber(fields[1]) > now and 'running' or 'unknown', fields[2], fields[3]
 end`
 
-type Loaded = [KeyRecord['state'], string, string] | []
+type Loaded = string | [KeyRecord['state'], string, string] | []
+
+// On a finished record, pcall gives an error, which equals no owner.
+const HOLDS = `redis.pcall('HGET', KEYS[1], 'owner') == ARGV[1]`
 
 const read = script<Loaded>(`${LOAD}
 return {state, owner, value}`)
@@ -34,26 +34,30 @@ if state and not (state == 'unknown' and owner == ARGV[4]) then return {state, o
 redis.call('HSET', key, 'owner', ARGV[1], 'value', ARGV[2], 'until', now + ARGV[3])
 return {}`)
 
-const renew = script<number>(`${LOAD}
-if owner ~= ARGV[1] or state == 'finished' then return 0 end
-redis.call('HSET', key, 'until', now + ARGV[2])
+const renew = script<number>(`if not (${HOLDS}) then return 0 end
+${LUA_NOW}
+redis.call('HSET', KEYS[1], 'until', now + ARGV[2])
 return 1`)
 
-const finish = script<number>(`${LOAD}
-if owner ~= ARGV[1] then return 0 end
-if state ~= 'finished' then redis.call('SET', key, owner .. ' ' .. ARGV[2], 'PX', ARGV[3]) end
-return 1`)
+const finish = script<number>(`if ${HOLDS} then
+  redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+  return 1
+end
+return redis.pcall('GETRANGE', KEYS[1], 0, #ARGV[1]) == ARGV[1] .. ' ' and 1 or 0`)
 
-const release = script<number>(`${LOAD}
-if owner == ARGV[1] and state ~= 'finished' then redis.call('DEL', key) end
-return 0`)
+const release = script<number>(`return ${HOLDS} and redis.call('DEL', KEYS[1]) or 0`)
 
 const scanUnfinished = script<[string, string[]]>(
   `return redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000, 'TYPE', 'hash')`,
 )
 
-const toRecord = (loaded: Loaded) =>
-  loaded.length === 3 ? { state: loaded[0], owner: loaded[1], value: loaded[2] } : undefined
+function toRecord(loaded: Loaded): KeyRecord | undefined {
+  if (typeof loaded === 'string') {
+    const space = loaded.indexOf(' ')
+    return { state: 'finished', owner: loaded.slice(0, space), value: loaded.slice(space + 1) }
+  }
+  return loaded.length === 3 ? { state: loaded[0], owner: loaded[1], value: loaded[2] } : undefined
+}
 
 /**
  * Keeps keys in Redis 6 or later, Valkey or Redis Cluster. It refuses a server that may forget them.
@@ -78,7 +82,8 @@ export function redisStore(client: RedisClient, options: RedisStoreOptions = {})
       return toRecord(found) ?? { state: 'running', owner, value }
     },
     renew: (id, owner, leaseMs) => renew(client, [prefix + id], [owner, `${leaseMs}`]).then(isOne),
-    finish: (id, owner, value, ttlMs) => finish(client, [prefix + id], [owner, value, `${ttlMs}`]).then(isOne),
+    finish: (id, owner, value, ttlMs) =>
+      finish(client, [prefix + id], [owner, `${owner} ${value}`, `${ttlMs}`]).then(isOne),
     release: (id, owner) => release(client, [prefix + id], [owner]).then(() => {}),
     read: (id) => read(client, [prefix + id], []).then(toRecord),
     async unknown() {

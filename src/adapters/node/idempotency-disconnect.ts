@@ -15,7 +15,9 @@ export function hideDisconnect(res: ServerResponse, onClosedByServer: () => void
       Object.defineProperty(res, name, { value, writable: true, configurable: true })
   }
 
-  res.emit = (event: string, ...args: unknown[]) => {
+  // V8 makes a function that is written straight into a property in old space, which would keep the request there too.
+  res.emit = emitAllButClose
+  function emitAllButClose(event: string, ...args: unknown[]) {
     if (event !== 'close' || !hiding) return emit.call(res, event, ...args)
     closed = true
     for (const listener of earlier.filter((each) => res.rawListeners('close').includes(each))) {
@@ -36,4 +38,8 @@ export function hideDisconnect(res: ServerResponse, onClosedByServer: () => void
 }
 
 /** Whether running the handler would be of no use: somebody has answered, or the body went with the client. */
-export const isOver = (res: ServerResponse): boolean => res.headersSent || res.req.socket.readable === false
+export function isOver(res: ServerResponse): boolean {
+  // Not `readable`, which on HTTP/2 turns false once the body has been read.
+  const { socket } = res.req
+  return res.headersSent || socket.destroyed || socket.readableEnded
+}

@@ -54,7 +54,8 @@ function peek(req: IncomingMessage, maxBytes: number): Promise<Uint8Array | unde
     if (req.complete || size > maxBytes) return stop()
 
     // If the client leaves first, this never settles. No key is claimed yet, and there is nobody to answer.
-    req.push = (chunk: Buffer | null) => {
+    req.push = pushAndCopy
+    function pushAndCopy(chunk: Buffer | null) {
       push.call(req, chunk)
       if (chunk) {
         chunks.push(chunk)

@@ -6,19 +6,19 @@ import { setHeaders } from './guard-headers.ts'
 import { hideDisconnect } from './idempotency-disconnect.ts'
 
 type Method = (...args: unknown[]) => unknown
-const HELD_METHODS = ['writeHead', 'flushHeaders', 'write', 'end', 'destroy'] as const
-type Methods = Record<(typeof HELD_METHODS)[number], Method>
+type Methods = Record<'writeHead' | 'flushHeaders' | 'write' | 'end' | 'destroy', Method>
 
 export function toReplyHeaders(headers: Record<string, OutgoingHttpHeaders[string]>): ReplyHeaders {
   const copy: ReplyHeaders = {}
-  for (const [name, value] of Object.entries(headers)) {
+  for (const name in headers) {
+    const value = headers[name]
     if (value !== undefined && name[0] !== ':') copy[name] = Array.isArray(value) ? value.map(String) : `${value}`
   }
   return copy
 }
 
 export function sendReply(res: ServerResponse, { status, headers, body }: Reply): void {
-  for (const [name, value] of Object.entries(headers)) res.setHeader(name, value)
+  for (const name in headers) res.setHeader(name, headers[name] as string | string[])
   if (mayHaveBody(status) && !headers['transfer-encoding'] && !headers.trailer) {
     res.setHeader('content-length', body.length)
   }
@@ -49,12 +49,20 @@ function methodsOf(res: ServerResponse): Methods {
   return { writeHead, flushHeaders, write, end, destroy }
 }
 
+function setMethods(res: ServerResponse, { writeHead, flushHeaders, write, end, destroy }: Methods): void {
+  const methods = res as unknown as Methods
+  methods.writeHead = writeHead
+  methods.flushHeaders = flushHeaders
+  methods.write = write
+  methods.end = end
+  methods.destroy = destroy
+}
+
 /**
  * Keeps what the handler writes from the client until it is recorded, while the response looks as if it had gone.
  * Returns a function to call if the handler throws.
  */
 export function holdResponse(res: ServerResponse, exchange: Exchange, headersBefore: ReplyHeaders) {
-  const methods = res as unknown as Methods
   const real = methodsOf(res)
   let chunks: Buffer[] = []
   let size = 0
@@ -65,13 +73,13 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
   function letThrough(send: () => void) {
     const outermost = methodsOf(res)
     hold.holding = false
-    Object.assign(res, real)
+    setMethods(res, real)
     try {
       send()
     } catch (error) {
       res.destroy(error as Error)
     }
-    Object.assign(res, outermost)
+    setMethods(res, outermost)
     chunks = []
     revealDisconnect()
   }
@@ -107,6 +115,7 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
 
   const held: Methods = {
     writeHead(status, ...rest) {
+      if (!hold.holding) return real.writeHead.call(res, status, ...rest)
       if (hold.ended) return res
       res.statusCode = status as number
       if (typeof rest[0] === 'string') res.statusMessage = rest.shift() as string
@@ -114,11 +123,12 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
       hold.begun = true
       return res
     },
-    flushHeaders: begin,
+    flushHeaders: () => (hold.holding ? begin() : real.flushHeaders.call(res)),
     write(...args) {
       begin()
-      if (!hold.ended && size > exchange.maxResponseBytes) overflow()
+      if (hold.holding && !hold.ended && size > exchange.maxResponseBytes) overflow()
       if (!hold.holding && !hold.ended) return real.write.apply(res, args)
+      // After a response of ours has replaced the handler's, the rest of the handler's goes nowhere.
       if (!hold.ended) take(args[0], args[1])
       const callback = callbackIn(args)
       if (callback) process.nextTick(callback)
@@ -126,17 +136,20 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
     },
     end(...args) {
       if (hold.ended) return res
+      if (!hold.holding) return real.end.apply(res, args)
       if (args[0] && typeof args[0] !== 'function') take(args[0], args[1])
       begin()
       const callback = callbackIn(args)
       if (callback) res.once('finish', callback)
-      const reply = { status: res.statusCode, headers: toReplyHeaders(res.getHeaders()), body: Buffer.concat(chunks) }
+      const body = chunks.length === 1 ? (chunks[0] as Buffer) : Buffer.concat(chunks)
+      const reply = { status: res.statusCode, headers: toReplyHeaders(res.getHeaders()), body }
       const cutShort = mayHaveBody(reply.status) && Number(reply.headers['content-length']) > size
       if (cutShort) fail(new Error('A response ended before its Content-Length'))
       else conclude(exchange.finish(reply, headersBefore), reply.status)
       return res
     },
     destroy(error) {
+      if (!hold.holding) return real.destroy.call(res, error)
       fail(error)
       return res
     },
@@ -148,13 +161,7 @@ export function holdResponse(res: ServerResponse, exchange: Exchange, headersBef
     letThrough(() => res.writeHead(res.statusCode).write(Buffer.concat(chunks)))
   }
 
-  for (const name of HELD_METHODS) {
-    methods[name] = (...args) => {
-      // After a response of ours has replaced the handler's, the rest of the handler's goes nowhere.
-      const isLate = hold.ended && (name === 'write' || name === 'end')
-      return hold.holding || isLate ? held[name](...args) : real[name].apply(res, args)
-    }
-  }
+  setMethods(res, held)
   ;(res as HeldResponse)[HOLD] = hold
   Object.defineProperty(res, 'headersSent', HEADERS_SENT)
   Object.defineProperty(res, 'writableEnded', WRITABLE_ENDED)
