@@ -4,6 +4,9 @@ import { copyBytes, ReplayStream } from './replay-stream.ts'
 
 export type Body = BodyInit | AsyncIterable<Uint8Array | string>
 
+// Bun and Deno do not say whether a web stream has been read, so we remember those that we took.
+const taken = new WeakSet<object>()
+
 /** The body in a form that gives the same bytes on every attempt, whatever the caller does with it afterwards. */
 export function freezeBody(body: Body, maxReplayBytes: number): BodyInit | ReplayStream {
   if (typeof body === 'string') return body
@@ -12,7 +15,8 @@ export function freezeBody(body: Body, maxReplayBytes: number): BodyInit | Repla
   // By tag, since undici's own FormData is another class.
   if (Object.prototype.toString.call(body) === '[object FormData]') return multipart(body as FormData)
   if (!(Symbol.asyncIterator in Object(body))) return body as Blob
-  if (wasRead(body)) throw new TypeError('The stream given as the body has already been read')
+  if (taken.has(body) || wasRead(body)) throw new TypeError('The stream given as the body has already been read')
+  if (body instanceof ReadableStream) taken.add(body)
   return new ReplayStream(body as AsyncIterable<string>, maxReplayBytes)
 }
 
