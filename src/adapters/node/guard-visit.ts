@@ -11,6 +11,12 @@ const VISIT = Symbol('stormless.visit')
 
 type Request = IncomingMessage & { [VISIT]?: Visit; upgrade?: boolean }
 
+/** V8 takes a function written straight into a property to be long-lived, and its request would live as long. */
+function replace(object: object, name: string, method: Method): void {
+  const methods = object as Record<string, Method>
+  methods[name] = method
+}
+
 /** Follows a request and response of node:http, which Express and Fastify both build on. */
 class NodeVisit extends Visit {
   readonly #req: IncomingMessage
@@ -23,10 +29,10 @@ class NodeVisit extends Visit {
 
     // A request's events come from its socket, whose async context is not the handler's.
     const emit = req.emit as Method
-    req.emit = (...args: unknown[]) => scopes.run(this, Reflect.apply, emit, req, args) as boolean
+    replace(req, 'emit', (...args) => scopes.run(this, Reflect.apply, emit, req, args))
 
     const writeHead = res.writeHead as Method
-    res.writeHead = (...args: unknown[]) => writeHead.apply(res, this.#amendHead(args)) as ServerResponse
+    replace(res, 'writeHead', (...args) => writeHead.apply(res, this.#amendHead(args)))
     this.#finishOn('end')
   }
 
@@ -50,11 +56,11 @@ class NodeVisit extends Visit {
   #finishOn(name: string): void {
     const res = this.#res as unknown as Record<string, Method>
     const method = res[name] as Method
-    res[name] = (...args) => {
+    replace(res, name, (...args) => {
       const result = method.apply(res, args)
       this.finish()
       return result
-    }
+    })
   }
 
   #amendHead(args: unknown[]): unknown[] {
@@ -78,7 +84,7 @@ class NodeVisit extends Visit {
  * Express swaps the prototype of each request and response, after which V8 copies the object's whole layout for every
  * property added, at over 2 µs each. Deleting a property and putting it back turns the object into a hash table.
  */
-function makeCheapToExtend<T extends object>(object: T, ownProperty: keyof T): void {
+export function makeCheapToExtend<T extends object>(object: T, ownProperty: keyof T): void {
   const value = object[ownProperty]
   delete object[ownProperty]
   object[ownProperty] = value
