@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { connect, createServer as createHttp2Server } from 'node:http2'
 import { text } from 'node:stream/consumers'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import compression from 'compression'
 import express5 from 'express'
 import express4 from 'express4'
@@ -36,6 +37,19 @@ async function expectParsedOnce(post, handler) {
   for (const each of [await post('{"n":1}'), await post('{"n":1}')]) expect(await each.json()).toEqual({ n: 1 })
   expect((await post('{"n":2}')).status).toBe(422)
   expect(handler).toHaveBeenCalledTimes(1)
+}
+
+/** The client leaves while the handler awaits `clientLeaves`. Resolves to what its retry gets. */
+async function retryAfterLeaving(makeApp) {
+  const leaving = new AbortController()
+  const clientLeaves = async ({ socket }) => {
+    leaving.abort()
+    await new Promise((closed) => socket.on('close', closed))
+  }
+  const post = await serve(await makeApp(clientLeaves))
+  await expect(post(undefined, { signal: leaving.signal })).rejects.toThrow()
+  const response = await vi.waitUntil(() => post().then((each) => each.status !== 409 && each), EVENTUALLY)
+  return [response.status, await response.text()]
 }
 
 describe.each([
@@ -136,6 +150,16 @@ test('node:http: writeHead with a reason and a list of headers, and callbacks', 
   await finished
 })
 
+test('node:http: the body can still be read after the client has left', async () => {
+  const keys = idempotency(options())
+  const echo = (clientLeaves) => (req, res) =>
+    keys(req, res, async () => {
+      await clientLeaves(req)
+      res.end(await text(req))
+    })
+  expect(await retryAfterLeaving(echo)).toEqual([200, '{"n":1}'])
+})
+
 test('node:http: a throw after the cap breaks the response', async () => {
   const keys = idempotency(options({ maxResponseBytes: 1 }))
   const handler = (res) => {
@@ -170,6 +194,19 @@ describe('Fastify', () => {
       .post('/', { [hook]: forFastify(options()) }, echo)
       .ready()
     await expectParsedOnce(await serve(app.routing), echo)
+  })
+
+  test.each([
+    ['returns nothing', (reply) => void reply.code(204), [204, '']],
+    ['returns a value', () => 'paid', [200, 'paid']],
+    ['sends later', (reply) => setImmediate(() => reply.send('paid')) && reply, [200, 'paid']],
+  ])('a handler that %s after the client has left is recorded', async (_, answer, expected) => {
+    const hooks = { preHandler: forFastify(options()), onSend: (_request, _reply, payload) => nextTurn(payload) }
+    const makeApp = async (clientLeaves) => {
+      const handler = (request, reply) => clientLeaves(request).then(() => answer(reply))
+      return (await Fastify().post('/', hooks, handler).ready()).routing
+    }
+    expect(await retryAfterLeaving(makeApp)).toEqual(expected)
   })
 
   test('under inject, onSend runs once for a response and onResponse for each request', async () => {

@@ -1,3 +1,4 @@
+import { subscribe } from 'node:diagnostics_channel'
 import type { FastifyReply, FastifyRequest } from 'fastify'
 import { IDEMPOTENT_REPLAYED } from '../../http/headers.ts'
 import { Exchange } from '../../idempotency/exchange.ts'
@@ -30,6 +31,7 @@ export function idempotency(options: IdempotencyOptions<FastifyRequest>) {
       if (reply.sent || isOver(reply.raw)) return entered.run.cancel()
       request.idempotency = entered.handle
       holdResponse(reply.raw, entered, headersBefore)
+      expectAnswer(reply)
       done()
     } else if (reply.sent) {
       return
@@ -45,4 +47,27 @@ export function idempotency(options: IdempotencyOptions<FastifyRequest>) {
     if (request.idempotency || !gate.appliesTo(request.method, keyHeaderOf(request.raw))) done()
     else keyed(request, reply, done).catch((error) => reply.raw.destroy(error))
   }
+}
+
+const UNANSWERED = Symbol('stormless.unanswered')
+type Watched = FastifyReply & { [UNANSWERED]?: boolean }
+let subscribed = false
+
+/** Once the client has left, Fastify sends nothing for a handler that returns nothing. Its key needs that answer. */
+function expectAnswer(reply: Watched): void {
+  const { send } = reply
+  function noteAndSend(payload?: unknown) {
+    reply[UNANSWERED] = false
+    return send.call(reply, payload)
+  }
+  reply[UNANSWERED] = true
+  reply.send = noteAndSend
+
+  if (!subscribed) subscribe('tracing:fastify.request.handler:asyncEnd', answerIfSkipped)
+  subscribed = true
+}
+
+function answerIfSkipped(message: unknown): void {
+  const { reply } = message as { reply: Watched }
+  if (reply[UNANSWERED] && !reply.raw.headersSent) reply.send()
 }
