@@ -9,10 +9,12 @@ routes:
     upstream: shop
     deadlineMs: 2000
     attempts: 3
+    idempotency: upstream
   # The gateway retries, and every service below fails fast.
   - path: /here/
     upstream: shop
     rewrite: /
     deadlineMs: 2000
     attempts: 3
+    idempotency: upstream
     layer: here

@@ -3,15 +3,18 @@ import fastify from 'fastify'
 import { createFetch, timeLeft } from 'stormless'
 import { guard } from 'stormless/fastify'
 
-const fetch = createFetch({ attempts: 3, backoff: { baseMs: 50 } })
+// Reads inherit the caller's deadline. A write that has left is bound only by this one.
+const fetch = createFetch({ deadlineMs: 2_000, attempts: 3, backoff: { baseMs: 50 } })
 const app = fastify()
 app.addHook('onRequest', guard())
 
-app.get('/checkout', async (request, reply) => {
+app.all('/checkout', async (request, reply) => {
   const orders = Math.floor(timeLeft())
-  const stock = await fetch(process.env.STOCK_URL + request.url)
+  const idempotencyKey = request.headers['idempotency-key']
+  const stock = await fetch(process.env.STOCK_URL + request.url, { method: request.method, idempotencyKey })
   if (!stock.ok) return reply.code(stock.status).send()
   return { orders, ...(await stock.json()) }
 })
 
-process.send(await app.listen({ port: 0, host: '127.0.0.1' }))
+const port = Number(process.env.ORDERS_PORT ?? 0)
+process.send(await app.listen({ port, host: '127.0.0.1' }))

@@ -3,17 +3,23 @@ import express from 'express'
 import { createFetch, timeLeft } from 'stormless'
 import { guard } from 'stormless/node'
 
-const fetch = createFetch({ attempts: 3, backoff: { baseMs: 50 } })
+// Reads inherit the caller's deadline. A write that has left is bound only by this one.
+const fetch = createFetch({ deadlineMs: 2_000, attempts: 3, backoff: { baseMs: 50 } })
 const app = express()
 app.use(guard())
 
-app.get('/checkout', async (req, res) => {
+app.all('/checkout', async (req, res) => {
   const shop = Math.floor(timeLeft())
-  const orders = await fetch(process.env.ORDERS_URL + req.url)
+  const idempotencyKey = req.headers['idempotency-key']
+  const orders = await fetch(process.env.ORDERS_URL + req.url, { method: req.method, idempotencyKey })
   if (!orders.ok) return res.sendStatus(orders.status)
   res.json({ shop, ...(await orders.json()) })
 })
 
 app.use((error, _req, res, _next) => res.sendStatus(error.statusCode ?? 500))
 
-const server = app.listen(0, '127.0.0.1', () => process.send(`http://127.0.0.1:${server.address().port}`))
+const port = Number(process.env.SHOP_PORT ?? 0)
+const server = app.listen(port, '127.0.0.1', (error) => {
+  if (error) throw error
+  process.send(`http://127.0.0.1:${server.address().port}`)
+})

@@ -2,8 +2,10 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { serve } from '@hono/node-server'
 import { Hono } from 'hono'
+import Database from 'libsql'
 import { timeLeft } from 'stormless'
-import { guard, requestSignal } from 'stormless/hono'
+import { guard, idempotency, requestSignal } from 'stormless/hono'
+import { sqliteStore } from 'stormless/stores'
 
 const app = new Hono()
 let calls = 0
@@ -18,7 +20,18 @@ app.get('/checkout', guard({ minMs: 20 }), async (c) => {
   return c.json({ stock: Math.floor(timeLeft()) })
 })
 
+// A write. With an Idempotency-Key it runs once, however often it is sent. Without one, no layer sends it twice.
+const store = sqliteStore(new Database(process.env.KEYS_FILE ?? ':memory:'))
+app.post('/checkout', idempotency({ store, scope: 'single-tenant' }), async (c) => {
+  calls++
+  const { order, stock: state } = c.req.query()
+  console.log(`Reserved stock for order ${Number(order)}`)
+  await sleep(state === 'slow' ? 3_000 : 10)
+  return state === 'down' ? c.text('Unavailable', 503) : c.json({ reserved: order })
+})
+
 app.get('/calls', (c) => c.json(calls))
 app.onError((error, c) => c.text(error.message, 500))
 
-serve({ fetch: app.fetch, port: 0, hostname: '127.0.0.1' }, ({ port }) => process.send(`http://127.0.0.1:${port}`))
+const port = Number(process.env.STOCK_PORT ?? 0)
+serve({ fetch: app.fetch, port, hostname: '127.0.0.1' }, ({ port }) => process.send(`http://127.0.0.1:${port}`))
