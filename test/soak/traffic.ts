@@ -1,0 +1,128 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { createFetch, RetryError, withDeadline } from '../../src/index.ts'
+import { seededRandom } from '../../src/lab/random.ts'
+import { HOPS } from './chain.ts'
+import { watchDeadlines } from './deadlines.js'
+import { pick } from './faults.ts'
+
+const KINDS = ['read', 'keyless', 'keyed']
+// The user left, or the deadline or a fault broke off the body.
+const CUT_SHORT = /^(AbortError|TimeoutError|TypeError: terminated)/
+const CALM_CALLS = 30
+const RECOVERY_LIMIT_MS = 60_000
+
+/** The chain's users, and the books on what became of their writes. */
+export class Traffic {
+  isOutage = false
+  readonly counts = Object.fromEntries(KINDS.map((kind) => [kind, { calls: 0, succeeded: 0 }]))
+  replays = 0
+  /** By the wall clock, so it describes the machine too. */
+  worstOverrunMs = 0
+  readonly reserved = new Set()
+  #arrivals = new Set()
+  #confirmed = new Set()
+  #orders = 0
+  #calmOrders = 0
+  #fetch = createFetch({ backoff: { baseMs: 100 } })
+  #seed
+  #problem
+  #deadlines
+
+  constructor(seed, problem) {
+    this.#seed = seed
+    this.#problem = problem
+    this.#deadlines = watchDeadlines((late) => problem(`client: ${late}`))
+  }
+
+  /** Makes the next call. Its number and the seed decide all about it. */
+  async send(url) {
+    const order = ++this.#orders
+    const random = seededRandom(Math.imul(this.#seed, 0x01000193) + order)
+    const sometimes = (share, choices) => (random() < share ? pick(random, choices) : undefined)
+    const stock = sometimes(0.15, ['flaky', 'flaky', 'flaky', 'down', 'slow'])
+    const call = {
+      kind: pick(random, ['read', ...KINDS]),
+      path: pick(random, ['/checkout', '/here/checkout']),
+      query: { order, stock: this.isOutage ? 'down' : (stock ?? 'up'), drop: sometimes(0.1, HOPS) ?? 'none' },
+      deadlineMs: sometimes(0.2, [5, 50, 300]) ?? 3000,
+      leavesAfterMs: sometimes(0.05, [1, 10, 100]),
+    }
+    await this.#sendSeeded(url, call)
+    // As a user would who was not sure.
+    if (call.kind === 'keyed' && random() < 0.3) await this.#sendSeeded(url, call)
+  }
+
+  /**
+   * Shows that no breaker stays open and no slot stays taken. It also gives a leak in every call a fixed number of
+   * chances to show, however much of the load a slow machine has skipped.
+   */
+  async recover(url) {
+    await Promise.all(
+      KINDS.map(async (kind) => {
+        for (let count = 0; count < CALM_CALLS; count++) await this.#callUntilItSucceeds(url, kind)
+      }),
+    )
+  }
+
+  onKeyless(hop, order) {
+    const arrival = `${hop} got keyless order ${order}`
+    if (this.#arrivals.has(arrival)) this.#problem(`${arrival} twice`)
+    this.#arrivals.add(arrival)
+  }
+
+  onReserved(order) {
+    if (this.reserved.has(order)) this.#problem(`stock ran order ${order} twice`)
+    this.reserved.add(order)
+  }
+
+  /** Once the chain has closed, and so all its reports are in. */
+  close() {
+    this.#deadlines.stop()
+    for (const order of this.#confirmed) {
+      if (!this.reserved.has(order)) this.#problem(`order ${order} was confirmed, and never ran`)
+    }
+  }
+
+  async #sendSeeded(url, call) {
+    const count = this.counts[call.kind]
+    count.calls++
+    if (await this.#call(url, call)) count.succeeded++
+  }
+
+  async #callUntilItSucceeds(url, kind) {
+    const giveUpAt = performance.now() + RECOVERY_LIMIT_MS
+    // Numbered apart, since how many it takes must not change the seeded calls.
+    const next = () => ({ kind, path: '/checkout', query: { order: --this.#calmOrders }, deadlineMs: 3000 })
+    while (!(await this.#call(url, next()))) {
+      if (performance.now() > giveUpAt) throw new Error(`The faults have ended, and ${kind} calls still fail`)
+      await sleep(50)
+    }
+  }
+
+  async #call(url, { kind, path, query, deadlineMs, leavesAfterMs }) {
+    const order = `${query.order}`
+    const target = `${path}?${new URLSearchParams(query)}`
+    const signal = leavesAfterMs && AbortSignal.timeout(leavesAfterMs)
+    const init = { method: kind === 'read' ? 'GET' : 'POST', idempotencyKey: kind === 'keyed' && order, signal }
+    const startedAt = performance.now()
+    try {
+      const answer = withDeadline(deadlineMs, () => this.#fetch(url + target, init))
+      this.#deadlines.begin(init, `${kind} ${target}`, deadlineMs)
+      const response = await answer
+      const body = await response.text()
+      if (!response.ok) return false
+      if (kind === 'read') return true
+      if (JSON.parse(body).reserved !== order) this.#problem(`order ${order} was answered with ${body}`)
+      if (this.#confirmed.has(order)) this.replays++
+      this.#confirmed.add(order)
+      return true
+    } catch (error) {
+      if (!(error instanceof RetryError || CUT_SHORT.test(error)))
+        this.#problem(`client: ${kind} ${target} threw ${error.stack}`)
+      return false
+    } finally {
+      this.#deadlines.end(init)
+      this.worstOverrunMs = Math.max(this.worstOverrunMs, performance.now() - startedAt - deadlineMs)
+    }
+  }
+}
