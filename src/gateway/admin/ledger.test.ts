@@ -47,8 +47,19 @@ test('figures add up across workers', async () => {
   expect(await read()).toMatchObject({
     ...{ breaker: 'open', openIn: 1, budget: 60, waiting: 3 },
     ...{ health: 'degraded', findings: ['breaker open in 1 of 2 workers'] },
-    recent: { callsPerSecond: 50, attemptsPerSecond: 55, amplification: 1.1, success: 1, p50Ms: 3.89, p99Ms: 485 },
+    recent: { callsPerSecond: 50, attemptsPerSecond: 55, amplification: 1.1, success: 1, p50Ms: 4.11, p99Ms: 440 },
   })
+})
+
+test.each([
+  [2001, 2000],
+  [15_002, 15_000],
+  [120_000, 120_000],
+])('calls that end at a deadline, after %d ms, have a p99 of %d', async (durationMs, p99Ms) => {
+  const { workers, read } = setUp()
+  workers[0].count(50)
+  workers[0].count(50, { durationMs })
+  expect((await read()).recent.p99Ms).toBe(p99Ms)
 })
 
 test('a stuck worker holds up no reading, and its counts come later', async () => {

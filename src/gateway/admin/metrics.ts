@@ -32,7 +32,7 @@ const family = (type: string) => (name: string, help: string, samples: Samples) 
 })
 const [counter, gauge, histogram] = [family('counter'), family('gauge'), family('histogram')]
 
-function durationSamples({ durations, totalMs, calls }: UpstreamCounts): Sample[] {
+function durationSamples({ durations, durationSumsMs, calls }: UpstreamCounts): Sample[] {
   let value = 0
   const buckets = durations.map((count, bucket) => {
     const bound = DURATION_BOUNDS_MS[bucket]
@@ -41,7 +41,7 @@ function durationSamples({ durations, totalMs, calls }: UpstreamCounts): Sample[
   })
   return [
     ...buckets,
-    { metricName: `${DURATION}_sum`, value: totalMs / 1000 },
+    { metricName: `${DURATION}_sum`, value: durationSumsMs.reduce((sum, ms) => sum + ms) / 1000 },
     { metricName: `${DURATION}_count`, value: calls },
   ]
 }

@@ -36,13 +36,19 @@ export function ratesOf(counts: UpstreamCounts, seconds: number): Rates {
   }
 }
 
-/** Interpolates within a bucket, as Prometheus does, so that the page and a dashboard agree. */
-function quantileMs({ durations, calls }: UpstreamCounts, quantile: number): number | null {
+/**
+ * Takes a bucket's calls to be spread evenly around their mean, as far as its nearer edge. Spread over the whole bucket,
+ * calls that ended at a deadline of 2 s would seem to have taken up to 3.
+ */
+function quantileMs({ durations, durationSumsMs, calls }: UpstreamCounts, quantile: number): number | null {
   let rank = quantile * calls
   for (const [bucket, count] of durations.entries()) {
-    const from = DURATION_BOUNDS_MS[bucket - 1] ?? 0
-    const to = DURATION_BOUNDS_MS[bucket] ?? from
-    if (count > 0 && rank <= count) return Number((from + ((to - from) * rank) / count).toPrecision(3))
+    if (count > 0 && rank <= count) {
+      const mean = (durationSumsMs[bucket] as number) / count
+      const upper = DURATION_BOUNDS_MS[bucket] ?? mean
+      const reach = Math.min(mean - (DURATION_BOUNDS_MS[bucket - 1] ?? 0), upper - mean)
+      return Number((mean + reach * ((2 * rank) / count - 1)).toPrecision(3))
+    }
     rank -= count
   }
   return null

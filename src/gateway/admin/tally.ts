@@ -12,7 +12,8 @@ export interface ServerCounts {
 export interface UpstreamCounts extends CallCounts {
   /** Calls in each bucket of `DURATION_BOUNDS_MS`, and then those that took longer. */
   durations: number[]
-  totalMs: number
+  /** The time that the calls in each bucket took, added up. */
+  durationSumsMs: number[]
   breakerOpenings: number
   servers: Map<string, ServerCounts>
 }
@@ -35,10 +36,12 @@ export const emptyTally = (): Tally => ({ upstreams: new Map(), routes: new Map(
 export const emptyServer = (): ServerCounts => ({ attempts: 0, failures: 0 })
 export const emptyRoute = (): RouteCounts => ({ statuses: [0, 0, 0, 0, 0, 0], broken: 0 })
 
+const emptyBuckets = () => [0, ...DURATION_BOUNDS_MS.map(() => 0)]
+
 export const emptyUpstream = (): UpstreamCounts => ({
   ...noCalls(),
-  durations: [0, ...DURATION_BOUNDS_MS.map(() => 0)],
-  totalMs: 0,
+  durations: emptyBuckets(),
+  durationSumsMs: emptyBuckets(),
   breakerOpenings: 0,
   servers: new Map(),
 })
@@ -51,7 +54,7 @@ export function countEvent(tally: Tally, event: PolicyEvent): void {
   let bucket = 0
   while (event.durationMs > (DURATION_BOUNDS_MS[bucket] ?? Infinity)) bucket++
   ;(counts.durations[bucket] as number)++
-  counts.totalMs += event.durationMs
+  ;(counts.durationSumsMs[bucket] as number) += event.durationMs
   for (const { replica, failure, status = 0 } of event.history) {
     const server = entryOf(counts.servers, replica as string, emptyServer)
     server.attempts++
