@@ -30,6 +30,7 @@ test('--gateway adds a strategy, and --json prints only JSON', async () => {
 test.concurrent.each([
   [['metastabel'], 'did you mean "metastable"?'],
   [['missing.yaml'], 'missing.yaml: cannot read the file: it does not exist'],
+  [['blip', '--seed', 'x'], 'must be a whole number'],
   [['blip', '--route', '/a'], '--route: needs --gateway'],
   [['blip', '--html', join(CLI, 'report.html')], 'cannot write the report'],
 ])('%j fails with its cause', async (args, cause) => {

@@ -51,6 +51,8 @@ export const simulateCommand = reportOptions(new Command('simulate'))
     ]),
   )
   .addHelpText('after', EXAMPLES)
+  // A wrong option would otherwise give 1.
+  .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
   .action((source: string, options: Options, command: Command) => {
     try {
       if (!options.print) return run(withOptions(find(source), options), options)

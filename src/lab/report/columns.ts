@@ -31,7 +31,7 @@ const COLUMNS: Column[] = [
   {
     key: 'wasted',
     heading: 'wasted',
-    meaning: 'the share of its finished work that no one was waiting for',
+    meaning: "the share of the dependency's finished work that no one was waiting for",
     format: percent,
   },
   { key: 'p50Ms', heading: 'p50', meaning: 'the median time of successful calls', format: formatMs },

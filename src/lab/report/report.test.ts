@@ -60,6 +60,8 @@ seed 1
 naive    25.0%  3.00×     > 2 s               █▁▁▁
 ours     99.9%  1.10×     1.5 s               █▂▅█
 
+load: requests sent to the dependency for each call.
+
 FAIL          jitter
               Waits were equal.
               Fix: Add jitter.

@@ -5,6 +5,8 @@ import type { Finding, Report, Run } from './types.ts'
 const WIDTH = 100
 const BARS = '▁▂▃▄▅▆▇█'
 const SPARK_LENGTH = 17
+/** Their headings alone mislead: a strategy under which most calls fail can have the best latency. */
+const EXPLAINED = ['amplification', 'wasted', 'p50Ms', 'p99Ms']
 
 /** The first row is the heading. The first column is aligned left, and the others right. */
 export function renderTable(rows: readonly (readonly string[])[]): string {
@@ -22,6 +24,7 @@ export function renderTerminal({ title, description, facts = [], findings = [], 
     [title, description ?? '', facts.join(' · ')].filter(Boolean).map(wrap('')).join('\n'),
     sharedFaults(runs)?.map(describeFault).map(wrap('  ')).join('\n'),
     runs.length > 0 && runsTable(runs),
+    legend(runs),
     loads.length > 0 && renderTable(loads),
     findings.map(renderFinding).join('\n'),
   ]
@@ -37,6 +40,14 @@ function runsTable(runs: readonly Run[]): string {
     ...runs.map((run, index) => [run.name, ...columns.map((column) => formatFigure(column, run)), sparks[index] ?? '']),
   ])
 }
+
+const legend = (runs: readonly Run[]) =>
+  wrap('')(
+    columnsOf(runs)
+      .filter(({ key }) => EXPLAINED.includes(key))
+      .map(({ heading, meaning }) => `${heading}: ${meaning}.`)
+      .join(' '),
+  )
 
 /** On one scale, so that they can be read against each other. */
 function sparklines(runs: readonly Run[]): string[] {

@@ -57,7 +57,7 @@ faults:
 `,
 
   partial: `description: >-
-  For ten seconds 30% of requests fail. Unlimited retries hide that at the price of 40% more load,
+  For ten seconds 30% of requests fail. Unlimited retries hide that at the price of 40% more load while it lasts,
   a budget hides a part of it, and a textbook breaker makes it an outage.
 durationMs: 20000
 clients:
