@@ -55,4 +55,4 @@ groups:
           severity: warning
         annotations:
           summary: Writes to {{ $labels.upstream }} may or may not have taken effect
-          description: Their clients got an error, but the work may have been done. Check before sending them again.
+          description: Their clients got no clear answer, but the work may have been done. Check before sending them again.

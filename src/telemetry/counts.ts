@@ -12,7 +12,7 @@ export interface CallCounts {
   results: Record<Result, number>
   /** Of the calls that gave up. */
   reasons: Record<Reason, number>
-  /** Writes that gave up, and may have taken effect. */
+  /** Writes that gave up or were cancelled, and may have taken effect. */
   unknownWrites: number
 }
 
@@ -38,8 +38,9 @@ export const noCalls = (): CallCounts => ({
 export const resultOf = ({ result, history }: CallReport): Result =>
   result === 'success' && (history[history.length - 1]?.status ?? 0) >= 500 ? 'error' : result
 
+/** A caller whose own timeout is the shorter one cancels a write that hangs, and is left in the same doubt. */
 export const isUnknownWrite = ({ result, outcome, safety }: CallReport): boolean =>
-  result === 'gave-up' && outcome === 'unknown' && safety !== 'safe'
+  (result === 'gave-up' || result === 'cancelled') && outcome === 'unknown' && safety !== 'safe'
 
 export function countCall(counts: CallCounts, call: CallReport): void {
   counts.calls++

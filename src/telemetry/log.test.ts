@@ -105,6 +105,17 @@ test('only a write counts as an unknown outcome', async () => {
   expect(lines).toMatchObject([{ results: { 'gave-up': 2 }, unknownWrites: 1, causes: { timeout: 2 } }])
 })
 
+test('so does a write whose caller stopped waiting', async () => {
+  const { retry, once, clock, onEvent, lines } = logged()
+  const controller = new AbortController()
+  const calls = Promise.allSettled([retry, once].map((call) => call(hang, { signal: controller.signal })))
+  await clock.advance(10)
+  controller.abort()
+  await calls
+  onEvent.flush()
+  expect(lines).toMatchObject([{ unknownWrites: 1, msg: expect.stringContaining('2 cancelled; 1 write may have') }])
+})
+
 test('causes are bounded in number', async () => {
   const { retry, run, scripted, onEvent, lines } = logged()
   await run(many(50, (n) => retry(scripted(errorWith({ code: `E${n}` })))))

@@ -10,7 +10,7 @@ export function recordMetrics(meter: Meter, maxNames: number) {
   const calls = counter('stormless.calls', '{call}', 'Calls that have ended')
   const attempts = counter('stormless.attempts', '{attempt}', 'Attempts made by calls that have ended')
   const retries = counter('stormless.retries', '{attempt}', "Attempts after a call's first")
-  const unknownWrites = counter('stormless.unknown_writes', '{call}', 'Writes that gave up and may have taken effect')
+  const unknownWrites = counter('stormless.unknown_writes', '{call}', 'Writes left in doubt by their call')
   const duration = meter.createHistogram('stormless.call.duration', {
     unit: 's',
     description: 'Duration of calls, with all their attempts and waits',

@@ -44,7 +44,7 @@ export class Summary {
   }
 
   get isEventful(): boolean {
-    return this.failed + this.counts.retries + this.#changesHeld > 0
+    return this.failed + this.counts.retries + this.counts.unknownWrites + this.#changesHeld > 0
   }
 
   addCall(call: CallReport): void {
@@ -79,12 +79,13 @@ export class Summary {
       `${counted(calls, 'call')} in ${(intervalMs / 1000).toFixed(1)} s took ${counted(attempts, 'attempt')}`,
       results['gave-up'] > 0 && `${results['gave-up']} gave up (${listed(reasons).join(', ')})`,
       results.error > 0 && `${results.error} ended in an error`,
+      results.cancelled > 0 && `${results.cancelled} cancelled`,
       unknownWrites > 0 && `${counted(unknownWrites, 'write')} may have taken effect`,
       this.#causes.size > 0 && `attempts failed with ${listed(causes).join(', ')}`,
       held && [counted(held.moreChanges, 'more state change'), ...listed(states)].join(', '),
     ]
     return {
-      level: this.failed > 0 || [...this.#lastHeld.values()].some(isTrouble) ? 'warn' : 'info',
+      level: this.failed + unknownWrites > 0 || [...this.#lastHeld.values()].some(isTrouble) ? 'warn' : 'info',
       fields: {
         event: 'summary',
         dependency: this.name,

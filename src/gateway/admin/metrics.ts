@@ -93,7 +93,7 @@ export async function renderMetrics({ state, total, startedAt }: Ledger, routeNa
       counter('stormless_attempts_total', 'Attempts made by those calls.', perUpstream.attempts),
       counter('stormless_retries_total', "Attempts after a call's first, failovers included.", perUpstream.retries),
       counter('stormless_give_ups_total', 'Calls that gave up.', perUpstream.reasons),
-      counter('stormless_unknown_writes_total', 'Writes that gave up and may have taken effect.', perUpstream.unknown),
+      counter('stormless_unknown_writes_total', 'Writes left in doubt by their call.', perUpstream.unknown),
       histogram(DURATION, 'Time until the answer began, with all attempts and waits.', upstreams(durationSamples)),
       counter('stormless_breaker_openings_total', "Times that an upstream's breaker opened.", perUpstream.openings),
       gauge('stormless_breaker_open', "Workers in which an upstream's breaker is open.", perUpstream.open),
