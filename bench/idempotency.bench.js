@@ -3,7 +3,7 @@
 // Each contender has a process and a new store of its own. This process keeps 64 keyed POSTs in flight over loopback,
 // each with a small JSON body that the service parses and echoes. "First" requests all have new keys; "replay" cycles
 // through 1,000 finished ones. The store is filled to the size given before each pair of runs, and the runs add to it.
-// Both kinds of request are warmed up first.
+// Both kinds of request are warmed up first, and each figure is the median of five runs.
 // The peer is a core without middleware: the service hands it the response as a value, where stormless captures the
 // status, headers and bytes. It runs as it ships, on its own copy of node-redis 4, and has no leases or scopes.
 // Every store syncs to disk before it answers: Redis with appendfsync always, for the peer too. Client, service and
@@ -14,7 +14,7 @@ import { once } from 'node:events'
 import { join } from 'node:path'
 import { tsImport } from 'tsx/esm/api'
 import { Pool } from 'undici'
-import { printTable } from './support/measure.js'
+import { median, printTable } from './support/measure.js'
 
 const { startPostgres } = await tsImport('../test/support/postgres.ts', import.meta.url)
 const { durableBackends } = await tsImport('../test/support/stores.ts', import.meta.url)
@@ -33,12 +33,12 @@ const CONTENDERS = {
   transaction: ['stormless, PostgreSQL transaction', syncedPostgres],
 }
 const IN_FLIGHT = 64
-const RUN_MS = 1000
+const RUN_MS = 250
+const RUNS = 5
 const body = JSON.stringify({ amount: 500, currency: 'eur', customer: 'cus_1234567890', description: 'One order' })
 
-/** Sends the keys that `nextKey` gives until it has none, and returns the rate. */
+/** Sends the keys that `nextKey` gives until it has none, and returns how many. */
 async function send(pool, nextKey) {
-  const startedAt = performance.now()
   let answered = 0
   async function client() {
     for (let key = nextKey(); key; key = nextKey()) {
@@ -50,12 +50,27 @@ async function send(pool, nextKey) {
     }
   }
   await Promise.all(Array.from({ length: IN_FLIGHT }, client))
-  return Math.round((answered * 1000) / (performance.now() - startedAt)).toLocaleString('en')
+  return answered
 }
 
-function forAWhile(nextKey) {
-  const stopAt = performance.now() + RUN_MS
-  return () => performance.now() < stopAt && nextKey()
+/** The service answers each message with the microseconds of CPU that it has used. */
+async function tell(server, message) {
+  server.send(message)
+  return (await once(server, 'message'))[0]
+}
+
+async function time(server, pool, nextKey) {
+  const cpuBefore = await tell(server, 'cpu')
+  const rates = []
+  let total = 0
+  while (rates.length < RUNS) {
+    const startedAt = performance.now()
+    const answered = await send(pool, () => performance.now() < startedAt + RUN_MS && nextKey())
+    rates.push(Math.round((answered * 1000) / (performance.now() - startedAt)))
+    total += answered
+  }
+  const cpu = ((await tell(server, 'cpu')) - cpuBefore) / total
+  return `${median(rates).toLocaleString('en')} (${Math.round(cpu)} µs)`
 }
 
 async function measure(name, backend) {
@@ -69,23 +84,14 @@ async function measure(name, backend) {
   try {
     const finished = Array.from({ length: 1000 }, () => randomUUID())
     let next = 0
-    const tell = (message) => server.send(message) && once(server, 'message')
-    const replay = () =>
-      send(
-        pool,
-        forAWhile(() => finished[next++ % finished.length]),
-      )
-    const first = () =>
-      send(
-        pool,
-        forAWhile(() => randomUUID()),
-      )
+    const replay = () => time(server, pool, () => finished[next++ % finished.length])
+    const first = () => time(server, pool, randomUUID)
     await first()
-    await tell('empty')
+    await tell(server, 'empty')
     await send(pool, () => finished[next++])
     await replay()
     const small = { 'replay, 1,000': await replay(), 'first, 1,000': await first() }
-    await tell(1_000_000)
+    await tell(server, 1_000_000)
     await replay()
     return { ...small, 'replay, 1,000,000': await replay(), 'first, 1,000,000': await first() }
   } finally {
@@ -101,4 +107,4 @@ for (const name of process.env.STORES?.split(',') ?? Object.keys(CONTENDERS)) {
   const [contender, backend] = CONTENDERS[name]
   if (backend.available) rows.push({ contender, ...(await measure(name, backend)) })
 }
-printTable('Requests a second, by kind of request and records in the store', rows)
+printTable("Requests a second (and the service's CPU for each), by kind of request and records in the store", rows)

@@ -108,10 +108,11 @@ const server = createServer((req, res) => {
 }).listen(0, '127.0.0.1', () => process.send(server.address().port))
 
 process.on('message', async (message) => {
-  if (message !== 'empty') await contender.fill(message)
-  else if (contender.empty) await contender.empty()
-  else contender = contenders[name]()
-  gc()
-  process.send('done')
+  if (message === 'empty' && contender.empty) await contender.empty()
+  else if (message === 'empty') contender = contenders[name]()
+  else if (typeof message === 'number') await contender.fill(message)
+  if (message !== 'cpu') gc()
+  const { user, system } = process.cpuUsage()
+  process.send(user + system)
 })
 process.on('disconnect', () => process.exit())
