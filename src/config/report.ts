@@ -54,7 +54,7 @@ function describeUpstream(name: string, upstream: Upstream): string[] {
           breaker.cooldownMs !== undefined && `probes every ${duration(breaker.cooldownMs)}`,
         )
       : row('breaker', 'off'),
-    row('concurrency', upstream.concurrency ?? 'no limit'),
+    row('concurrency', upstream.concurrency ?? (upstream.adaptive === false ? 'no limit' : 'adaptive')),
   ]
 }
 

@@ -72,6 +72,7 @@ const disabled = v.pipe(
 const upstream = v.strictObject({
   servers: oneOrMore(server),
   concurrency: v.optional(numberBy(POLICY_RULES.concurrency)),
+  adaptive: v.optional(boolean),
   budget: v.optional(v.union([disabled, numbersBy(BUDGET_RULES)])),
   breaker: v.optional(v.union([disabled, numbersBy(BREAKER_RULES)])),
   connectTimeoutMs: v.optional(milliseconds),

@@ -70,8 +70,10 @@ export interface Log {
 export interface Upstream {
   /** At least one. */
   servers: Server[]
-  /** Requests in flight at once, divided among the workers and rounded up. Absent: no limit. */
+  /** Requests in flight at once, divided among the workers and rounded up. */
   concurrency?: number
+  /** Without `concurrency`, a limit is found under overload unless this is `false`. */
+  adaptive?: boolean
   budget?: false | { ratio?: number; reserve?: number }
   breaker?: false | { failures?: number; holdMs?: number; cooldownMs?: number }
   /** Absent: 2 000 with several replicas, otherwise only the deadline. Running out is a `timeout` that sent nothing. */

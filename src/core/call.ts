@@ -53,6 +53,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
   tried: Replica[] | undefined
   /** Idempotency keys of the writes made inside its attempts, and how often each has left. */
   keysSent: Map<string, number> | undefined
+  note: unknown
   #deadline: number
   #pausedAt: number | undefined
   #attempt: Attempt<T> | undefined
@@ -250,7 +251,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
     if (settings.wait && proved?.kind === 'throttled' && floorMs(proved) <= DAY_MS) {
       dependency.queue.resumeGently(now + floorMs(proved), floorMs(proved))
     }
-    dependency.queue.release(now)
+    dependency.queue.release(now, this)
     return proved
   }
 

@@ -33,12 +33,12 @@ export class Dependency {
   #slowMs: number | undefined
   #budgetRefusedAt = Infinity
 
-  constructor(settings: Settings, replicas?: Replicas) {
+  constructor(settings: Settings, replicas?: Replicas, QueueKind = Queue) {
     const { budget, breaker } = settings
     this.settings = settings
     this.budget = isBudget(budget) ? budget : budget ? new TokenBucket(budget) : undefined
     this.breaker = breaker ? new Breaker(breaker, settings.random) : undefined
-    this.queue = new Queue(settings.clock, settings.concurrency, this.breaker, settings.wait)
+    this.queue = new QueueKind(settings.clock, settings.concurrency, this.breaker, settings.wait)
     this.replicas = replicas
   }
 

@@ -5,8 +5,14 @@ import { Timer } from './timer.ts'
 
 export type Refusal = 'breaker-open' | 'overloaded' | 'deadline'
 
+/** Whoever has a slot. */
+export interface Holder {
+  /** The queue's own, from `enter` to `release`. */
+  note?: unknown
+}
+
 /** Gets exactly one of the two calls, at once or later, and then in no particular async context. */
-export interface Waiter {
+export interface Waiter extends Holder {
   /** It has a slot, and must `release` it. */
   admit(now: number): void
   refuse(reason: Refusal, now: number): void
@@ -49,7 +55,7 @@ export class Queue extends Timer {
   /** The most slots in use at once. */
   limit: number
   active = 0
-  readonly #clock: Clock
+  protected readonly clock: Clock
   readonly #breaker: Breaker | undefined
   readonly #patient: boolean
   readonly #places = new List<Place>()
@@ -61,7 +67,7 @@ export class Queue extends Timer {
   /** A `patient` queue sheds nothing: its waiters stay for all of their time, in any number. */
   constructor(clock: Clock, limit: number, breaker?: Breaker, patient = false) {
     super()
-    this.#clock = clock
+    this.clock = clock
     this.limit = limit
     this.#breaker = breaker
     this.#patient = patient
@@ -78,14 +84,14 @@ export class Queue extends Timer {
 
   /** Returns a place only if the waiter has to wait. */
   enter(waiter: Waiter, leftMs: number, now: number, mayHold = true): Place | undefined {
-    if (this.#takeSlot(now)) return void waiter.admit(now)
+    if (this.#takeSlot(now)) return void this.admit(waiter, now)
     const open = this.#breaker?.isOpen
     if ((open && !(mayHold && this.holds(now))) || (!this.#patient && this.waiting >= MAX_WAITING)) {
       return void waiter.refuse(this.#refusal(), now)
     }
     const time = leftMs === Infinity ? TIME_WITHOUT_DEADLINE_MS : leftMs
     const place = new Place(this, waiter, this.#patient ? Infinity : now + time * NEWEST_FIRST_AT)
-    place.setTimer(this.#clock, now + (this.#patient ? leftMs : time * (open ? HELD_UNTIL : SHED_AT)), now)
+    place.setTimer(this.clock, now + (this.#patient ? leftMs : open ? time * HELD_UNTIL : this.patienceMs(time)), now)
     this.#places.push(place)
     this.#schedule(now)
     return place
@@ -93,12 +99,11 @@ export class Queue extends Timer {
 
   /** Takes out a waiter that has been neither admitted nor refused. */
   leave(place: Place): void {
-    place.clearTimer()
-    this.#places.remove(place)
-    if (this.waiting === 0) this.clearTimer()
+    this.#remove(place)
   }
 
-  release(now: number): void {
+  /** Takes the holder too if its work ran. */
+  release(now: number, _holder?: Holder): void {
     this.active--
     this.serve(now)
   }
@@ -120,10 +125,10 @@ export class Queue extends Timer {
       for (let oldest = this.#places.first; oldest; oldest = this.#places.first) {
         const admitted = now >= this.#nextTurnAt() && this.#takeSlot(now)
         if (!admitted && (!this.#breaker?.isOpen || this.holds(now))) break
-        const place = admitted && now >= oldest.staleAt ? (this.#places.last as Place) : oldest
-        this.leave(place)
+        const place = admitted && this.servesNewest(oldest, now) ? (this.#places.last as Place) : oldest
+        this.#remove(place)
         this.#resumed++
-        if (admitted) place.waiter.admit(now)
+        if (admitted) this.admit(place.waiter, now)
         else place.waiter.refuse('breaker-open', now)
       }
     } finally {
@@ -139,12 +144,35 @@ export class Queue extends Timer {
   expire(place: Place, now: number): void {
     this.leave(place)
     // One that was only waiting its turn on the ramp goes early rather than fail.
-    if (this.#takeSlot(now)) place.waiter.admit(now)
+    if (this.#takeSlot(now)) this.admit(place.waiter, now)
     else place.waiter.refuse(this.#patient ? 'deadline' : this.#refusal(), now)
   }
 
+  protected admit(waiter: Waiter, now: number): void {
+    waiter.admit(now)
+  }
+
+  protected hasRoom(): boolean {
+    return this.active < this.limit
+  }
+
+  /** How long a waiter with this much time waits for a slot. */
+  protected patienceMs(leftMs: number): number {
+    return leftMs * SHED_AT
+  }
+
+  protected servesNewest(oldest: Place, now: number): boolean {
+    return now >= oldest.staleAt
+  }
+
+  #remove(place: Place): void {
+    place.clearTimer()
+    this.#places.remove(place)
+    if (this.waiting === 0) this.clearTimer()
+  }
+
   #takeSlot(now: number): boolean {
-    if (this.active >= this.limit || now < this.#resumesAt) return false
+    if (!this.hasRoom() || now < this.#resumesAt) return false
     if (this.#breaker?.isOpen && !this.#breaker.takeProbe(now)) return false
     this.active++
     return true
@@ -162,8 +190,8 @@ export class Queue extends Timer {
 
   #schedule(now: number): void {
     if (this.waiting === 0) return
-    const turnAt = this.active < this.limit ? this.#nextTurnAt() : Infinity
+    const turnAt = this.hasRoom() ? this.#nextTurnAt() : Infinity
     const holdEndsAt = this.#breaker?.isOpen && !this.#patient ? this.#breaker.holdsUntil : Infinity
-    this.setTimer(this.#clock, Math.min(turnAt, holdEndsAt), now)
+    this.setTimer(this.clock, Math.min(turnAt, holdEndsAt), now)
   }
 }

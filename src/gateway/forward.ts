@@ -8,7 +8,7 @@ import { writeAttemptHeaders } from '../http/outgoing.ts'
 import type { Endpoint } from './endpoint.ts'
 import type { Exchange } from './exchange.ts'
 import { findHeader, withoutHeaders } from './header-list.ts'
-import { answerFailure, forbidsRetry, isRetried, routeSafety, slotHeldMs } from './policy.ts'
+import { answerFailure, forbidsRetry, isRetried, keepSlot, routeSafety, slotHeldMs } from './policy.ts'
 import { callProblem, connectionProblem, MALFORMED } from './problem.ts'
 import type { Recipient, Source } from './recipient.ts'
 import type { Head } from './response-headers.ts'
@@ -35,6 +35,7 @@ class Forward implements Work<Trip>, Sender, Source {
   #trip: Trip | undefined
   /** A trip that the call has given up, but that the upstream is still working on. It keeps its slot. */
   #lingering: Trip | undefined
+  #freeSlot: (() => void) | undefined
   #retriesUntil = Infinity
   #settled = false
   #cancelled = false
@@ -183,13 +184,12 @@ class Forward implements Work<Trip>, Sender, Source {
   #onAbandon(trip: Trip): void {
     const { attempt } = trip
     const { route } = this.#exchange.plan
-    const { queue } = this.#call.dependency
     if (!isRetried(route, 'timeout')) this.#retriesUntil = -Infinity
     this.#interruptUpload(attempt)
     const lingerMs = this.#recipient.overdue && !this.#cancelled ? route.idleMs : slotHeldMs(attempt, route, this.#now)
     if (attempt.unsent || this.#uploading || !trip.isOpen || lingerMs < 1) return trip.abort()
     this.#lingering = trip
-    queue.active++
+    this.#freeSlot = keepSlot(this.#call)
     trip.expireIn(lingerMs)
   }
 
@@ -197,7 +197,7 @@ class Forward implements Work<Trip>, Sender, Source {
   #stopLingering(): boolean {
     if (!this.#lingering) return false
     this.#lingering = undefined
-    this.#call.dependency.queue.release(this.#now)
+    this.#freeSlot?.()
     return this.#settled && !this.#cancelled && !!this.#recipient.overdue
   }
 }

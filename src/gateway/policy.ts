@@ -6,6 +6,8 @@ import { classifyError } from '../core/classify-error.ts'
 import { classifyStatus, statusFailure } from '../core/classify-status.ts'
 import type { Failure } from '../core/failure.ts'
 import { type PolicyOptions, resolveOptions, type Settings } from '../core/options.ts'
+import { AdaptiveQueue } from '../core/overload/adaptive-queue.ts'
+import { Queue } from '../core/queue.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
 import type { Scope } from '../core/scope.ts'
 import type { Safety } from '../core/work.ts'
@@ -21,6 +23,10 @@ export function upstreamSettings(name: string, upstream: Upstream, around: Surro
   const concurrency = upstream.concurrency && Math.ceil(upstream.concurrency / workers)
   return resolveOptions({ ...around, name, budget, breaker, concurrency })
 }
+
+/** For the upstream's `Dependency` too. */
+export const queueKind = ({ concurrency = Infinity, adaptive }: Upstream): typeof Queue =>
+  concurrency === Infinity && adaptive !== false ? AdaptiveQueue : Queue
 
 /** For each of the route's calls. */
 export function routeSettings(route: Route, around: Surroundings = {}): Settings {
@@ -61,6 +67,15 @@ export function isRetried({ retryOn }: RoutePolicy, error: Error | 'timeout'): b
 export function slotHeldMs<T>({ call, startedAt }: Attempt<T>, route: Pick<Route, 'idleMs'>, now: number): number {
   if (call.dependency.queue.limit === Infinity) return 0
   return Math.min(call.deadline - now, startedAt + call.settings.attemptTimeoutMs - now, route.idleMs)
+}
+
+/** Takes over the slot of a call that is giving up its attempt. Returns what frees it, once the work really ends. */
+export function keepSlot<T>(call: Call<T>): () => void {
+  const { queue } = call.dependency
+  const holder = { note: call.note }
+  call.note = undefined
+  queue.active++
+  return () => queue.release(call.settings.clock.now(), holder)
 }
 
 /** Whether the layers above should be told to leave a failed call alone. `caller` is the call's parent. */

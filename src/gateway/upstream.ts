@@ -6,9 +6,10 @@ import { isDeepStrictEqual } from 'node:util'
 import type { Upstream as UpstreamConfig, UpstreamTls } from '../config/types.ts'
 import { Dependency, type Snapshot } from '../core/dependency.ts'
 import type { Settings } from '../core/options.ts'
+import { Queue } from '../core/queue.ts'
 import { Replicas } from '../core/replicas.ts'
 import { type Dialling, Endpoint, hostnameOf } from './endpoint.ts'
-import { connectTimeoutMs } from './policy.ts'
+import { connectTimeoutMs, queueKind } from './policy.ts'
 
 /** Gives every address of a name. */
 export type Resolver = (hostname: string) => Promise<string[]>
@@ -47,7 +48,7 @@ export class Upstream implements Dialling {
   constructor(setup: UpstreamSetup, resolve: Resolver) {
     this.#setup = setup
     this.#resolve = resolve
-    this.dependency = new Dependency(setup.settings, this.#replicas)
+    this.dependency = new Dependency(setup.settings, this.#replicas, queueKind(setup.config))
     this.#arrange()
   }
 
@@ -66,17 +67,17 @@ export class Upstream implements Dialling {
     this.#setup = setup
     if (
       !isDeepStrictEqual(
-        [old.budget, old.breaker, oldSettings.onEvent],
-        [config.budget, config.breaker, settings.onEvent],
+        [old.budget, old.breaker, oldSettings.onEvent, queueKind(old)],
+        [config.budget, config.breaker, settings.onEvent, queueKind(config)],
       )
     ) {
-      this.dependency = new Dependency(settings, this.#replicas)
+      this.dependency = new Dependency(settings, this.#replicas, queueKind(config))
       if (!settings.breaker) for (const endpoint of this.#endpoints.values()) endpoint.breaker = undefined
     }
     // Certificate files may have changed under the same names.
     if (setup.tls.secureContext || !isDeepStrictEqual(old.tls, config.tls)) this.#disconnect()
     this.#arrange()
-    this.dependency.queue.limit = settings.concurrency
+    if (queueKind(config) === Queue) this.dependency.queue.limit = settings.concurrency
     this.dependency.queue.serve(settings.clock.now())
 
     clearInterval(this.#refresh)

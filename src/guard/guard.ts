@@ -1,6 +1,9 @@
 import { TokenBucket } from '../core/budget.ts'
+import { systemClock } from '../core/clock.ts'
 import type { Snapshot } from '../core/dependency.ts'
 import { emit, isHeard } from '../core/events.ts'
+import { AdaptiveQueue } from '../core/overload/adaptive-queue.ts'
+import { canPace, PacedQueue } from '../core/overload/paced-queue.ts'
 import { Queue } from '../core/queue.ts'
 import { type Answer, SHED, tooLate } from './answers.ts'
 import { type GuardOptions, type GuardSettings, resolveGuardOptions } from './options.ts'
@@ -24,12 +27,16 @@ export class Guard {
   readonly settings: GuardSettings
   readonly queue: Queue
   readonly #budget: TokenBucket | false
+  readonly #adapts: boolean
   readonly #tooLate: Answer
 
   constructor(options: GuardOptions = {}) {
     this.settings = resolveGuardOptions(options)
-    const { clock, concurrency, budget, minMs } = this.settings
-    this.queue = new Queue(clock, concurrency)
+    const { clock, concurrency, adaptive, budget, minMs } = this.settings
+    this.#adapts = adaptive && concurrency === Infinity
+    // An injected clock has no event loop behind it.
+    const Adaptive = canPace && clock === systemClock ? PacedQueue : AdaptiveQueue
+    this.queue = new (this.#adapts ? Adaptive : Queue)(clock, concurrency)
     this.#budget = budget !== false && new TokenBucket(budget)
     this.#tooLate = tooLate(minMs)
   }
@@ -47,8 +54,10 @@ export class Guard {
     visit.shorten(visit.arrivedAt + deadlineMs)
     const endsAt = visit.deadlineOn(clock)
     if (endsAt < now + minMs) return entrant.refuse(this.turnAway(visit, 'deadline', now))
+    // Without a deadline no wait is too long, so there is nothing to adapt to.
+    const isCounted = (this.#adapts ? endsAt : this.queue.limit) < Infinity
     // A request that met this guard twice would wait for its own slot.
-    if (this.queue.limit === Infinity || visit.passes?.some((pass) => pass.guard === this)) return entrant.admit()
+    if (!isCounted || visit.passes?.some((pass) => pass.guard === this)) return entrant.admit()
     const pass = new Pass(this, visit, entrant)
     visit.passes ??= []
     visit.passes.push(pass)

@@ -1,5 +1,5 @@
 import type { BudgetOptions } from '../core/budget.ts'
-import { checkOptions, FINITE, POSITIVE, type Rule } from '../core/check.ts'
+import { BOOLEAN, checkOptions, FINITE, POSITIVE, type Rule } from '../core/check.ts'
 import { type Clock, systemClock } from '../core/clock.ts'
 import type { Listener } from '../core/events.ts'
 import { BUDGET_RULES, POLICY_RULES } from '../core/options.ts'
@@ -13,6 +13,8 @@ export interface GuardOptions {
   minMs?: number
   /** The most requests handled at once. Others queue. Default none. */
   concurrency?: number
+  /** Without `concurrency`, whether the guard finds a limit of its own under overload. Default true. */
+  adaptive?: boolean
   /** When a handler that has not answered loses its slot. Default 30 000. */
   maxHoldMs?: number
   /** The retries that all callers together are invited to make. */
@@ -28,6 +30,7 @@ const GUARD_RULES = {
   deadlineMs,
   minMs: FINITE,
   concurrency,
+  adaptive: BOOLEAN,
   maxHoldMs: POSITIVE,
   budget,
   onEvent,
@@ -50,6 +53,7 @@ export function resolveGuardOptions(options: GuardOptions) {
     deadlineMs,
     minMs,
     concurrency: options.concurrency ?? Infinity,
+    adaptive: options.adaptive ?? true,
     maxHoldMs: options.maxHoldMs ?? 30_000,
     budget: options.budget,
     onEvent: options.onEvent,

@@ -12,6 +12,7 @@ export class Pass extends Timer implements Waiter {
   readonly guard: Guard
   readonly #visit: Visit
   readonly #entrant: Entrant
+  note: unknown
   #place: Place | undefined
   #context: AsyncContext | undefined
   #hasSlot = false
@@ -57,7 +58,7 @@ export class Pass extends Timer implements Waiter {
     if (!this.#hasSlot) return
     this.#hasSlot = false
     this.clearTimer()
-    this.guard.queue.release(this.guard.settings.clock.now())
+    this.guard.queue.release(this.guard.settings.clock.now(), this)
   }
 
   endSoon(): void {

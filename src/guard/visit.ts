@@ -81,7 +81,9 @@ export class Visit extends Scope {
   respond(status: number, header = NO_HEADERS): Amendment | undefined {
     const mayAmend = this.mayAmend(status)
     this.#responded = true
-    this.#close()
+    // Unwatched, the start of a stream is not reported, and its length would pass for latency.
+    if (this.#watched) this.#close()
+    else this.finish()
     if (!mayAmend) return
     const headers: Record<string, string> = {}
     const amended = isFailure(status) ? this.#explainFailure(status, header, headers) : status

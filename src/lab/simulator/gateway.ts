@@ -9,6 +9,8 @@ import {
   answerFailure,
   forbidsRetry,
   isRetried,
+  keepSlot,
+  queueKind,
   routeSafety,
   routeSettings,
   type Surroundings,
@@ -39,7 +41,8 @@ export class Gateway implements Endpoint {
     this.spec = spec
     this.network = network
     this.settings = routeSettings(spec.route, around)
-    this.dependency = new Dependency(upstreamSettings(spec.service, spec.upstream, around), new Replicas(members))
+    const settings = upstreamSettings(spec.service, spec.upstream, around)
+    this.dependency = new Dependency(settings, new Replicas(members), queueKind(spec.upstream))
   }
 
   receive(request: Request): void {
@@ -114,6 +117,7 @@ class Forwarding implements Work<Reply>, Cause {
 /** An attempt on its way to a replica. One that the call gives up may linger, and keep its slot. */
 class Leg extends Request {
   declare readonly cause: Forwarding
+  #freeSlot: (() => void) | undefined
   #cancelLingering: (() => void) | undefined
 
   override onReply(reply: Reply | Error): void {
@@ -131,11 +135,11 @@ class Leg extends Request {
 
   override onAbandon(): void {
     const { attempt, cause } = this
-    const { spec, dependency } = cause.gateway
+    const { spec } = cause.gateway
     if (!isRetried(spec.route, 'timeout')) cause.retriesUntil = -Infinity
     const heldMs = slotHeldMs(attempt, spec.route, attempt.clock.now())
     if (heldMs < 1) return this.close()
-    dependency.queue.active++
+    this.#freeSlot = keepSlot(attempt.call)
     this.#cancelLingering = attempt.clock.setTimer(() => this.stopLingering(), heldMs)
   }
 
@@ -144,6 +148,6 @@ class Leg extends Request {
     this.#cancelLingering()
     this.#cancelLingering = undefined
     this.close()
-    this.cause.gateway.dependency.queue.release(this.attempt.clock.now())
+    this.#freeSlot?.()
   }
 }

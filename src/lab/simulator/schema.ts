@@ -56,6 +56,7 @@ const guard = orOff(
     deadlineMs,
     minMs: v.optional(numberBy(FINITE)),
     concurrency,
+    adaptive: v.optional(boolean),
     maxHoldMs: v.optional(numberBy(POSITIVE)),
     budget,
   }),

@@ -1,0 +1,113 @@
+// The processes of overload.bench.js: a service, and a client that puts it under load.
+import { Agent, get } from 'node:http'
+import { setTimeout as sleep } from 'node:timers/promises'
+import fastify from 'fastify'
+import { guard } from 'stormless/fastify'
+import { reply } from './measure.js'
+
+const FAULT_AT = 1000
+const pool = { workers: 10, workMs: 40, deadlineMs: 3000, rate: 200, tailMs: 3000 }
+const computing = (cpuMs, more) => {
+  const capacity = 1000 / cpuMs
+  return {
+    cpuMs,
+    capacity,
+    rate: capacity / 2,
+    faultRate: 2 * capacity,
+    deadlineMs: 1000,
+    faultMs: 6000,
+    tailMs: 1500,
+    ...more,
+  }
+}
+const scenarios = {
+  '2× overload': { ...pool, faultRate: 500, faultMs: 16_000, capacity: 250 },
+  '5× slower': { ...pool, faultWorkMs: 200, faultMs: 8000, capacity: 50 },
+  'a burst of 500': { ...pool, rate: 20, burst: 500, faultMs: 0 },
+  'a jump to 1.5 s': { ...pool, workers: Infinity, faultWorkMs: 1500, faultMs: 4000, tailMs: 0 },
+  '20 ms, new connections': computing(20, { keepAlive: false }),
+  '20 ms after a wait, new connections': computing(20, { keepAlive: false, waitMs: 2 }),
+  '20 ms, kept connections': computing(20),
+  '5 ms, new connections': computing(5, { keepAlive: false }),
+  '5 ms, kept connections': computing(5),
+}
+
+function compute(cpuMs) {
+  for (const until = performance.now() + cpuMs; performance.now() < until; );
+  return 'ok'
+}
+
+/** Workers behind a first-in first-out queue. */
+function pooled({ workers, workMs, faultWorkMs = workMs, faultMs }, sinceStart) {
+  const freeAt = Array(Math.min(workers, 1000)).fill(0)
+  return () => {
+    const now = sinceStart()
+    const startsAt = Math.max(now, Math.min(...freeAt))
+    const endsAt = startsAt + (startsAt >= FAULT_AT && startsAt < FAULT_AT + faultMs ? faultWorkMs : workMs)
+    freeAt[freeAt.indexOf(Math.min(...freeAt))] = endsAt
+    return sleep(endsAt - now, 'ok')
+  }
+}
+
+async function service(scenario, contender) {
+  const app = fastify()
+  if (contender === 'guard') app.addHook('onRequest', guard())
+  if (contender === 'under-pressure') {
+    // It does nothing until given a threshold. These are short enough to act well within the deadline.
+    const thresholds = { maxEventLoopDelay: 100, maxEventLoopUtilization: 0.98, sampleInterval: 100 }
+    await app.register((await import('@fastify/under-pressure')).default, thresholds)
+  }
+  let startedAt
+  app.get('/start', () => {
+    startedAt = performance.now()
+    return 'ok'
+  })
+  const { cpuMs, waitMs } = scenario
+  const busy = waitMs ? () => sleep(waitMs, cpuMs).then(compute) : () => compute(cpuMs)
+  app.get('/', scenario.workers ? pooled(scenario, () => performance.now() - startedAt) : busy)
+  process.send(await app.listen({ port: 0, host: '127.0.0.1' }))
+}
+
+async function client(
+  { deadlineMs, rate, faultRate = rate, faultMs, tailMs, burst = 0, capacity, keepAlive = true },
+  url,
+) {
+  const agent = new Agent({ keepAlive, maxFreeSockets: Infinity })
+  const headers = { 'request-timeout-ms': deadlineMs }
+  const send = (path) =>
+    new Promise((resolve) => {
+      const request = get(url + path, { agent, headers }, (response) => {
+        clearTimeout(timer)
+        resolve(response.resume().statusCode === 200)
+      })
+      const timer = setTimeout(() => request.destroy(), deadlineMs)
+      request.on('error', () => resolve(false))
+    })
+  for (let tries = 0; !(await send('/start')); tries++) {
+    if (tries === 100) throw new Error(`${url} did not start`)
+    await sleep(100)
+  }
+
+  const start = performance.now()
+  const healedAt = FAULT_AT + faultMs
+  const inFault = (ms) => ms >= FAULT_AT && ms < healedAt
+  const call = (dueMs) => send('/').then((ok) => ({ dueMs, ok, endMs: performance.now() - start }))
+  const pending = [sleep(FAULT_AT).then(() => Promise.all(Array.from({ length: burst }, () => call(FAULT_AT))))]
+  const gapMs = (ms) => (-1000 * Math.log(1 - Math.random())) / (inFault(ms) ? faultRate : rate)
+  for (let ms = 0; ms < healedAt + tailMs; ms += gapMs(ms)) {
+    const earlyMs = start + ms - performance.now()
+    if (earlyMs > 0) await sleep(earlyMs)
+    pending.push(call(ms))
+  }
+  const calls = (await Promise.all(pending)).flat()
+  const served = calls.filter(({ ok }) => ok)
+  const lastLostMs = Math.max(healedAt, ...calls.filter(({ ok }) => !ok).map(({ dueMs }) => dueMs))
+  reply({
+    succeeded: served.length / calls.length,
+    goodput: capacity && served.filter(({ endMs }) => inFault(endMs)).length / ((capacity * faultMs) / 1000),
+    recoveryMs: lastLostMs < healedAt + tailMs - 100 ? lastLostMs - healedAt : null,
+  })
+}
+
+const [role, scenario, argument] = process.argv.slice(2)
+await { service, client }[role](scenarios[scenario], argument)

@@ -1,0 +1,139 @@
+// What the adaptive limit must not harm, and what it must survive. The tests and bench/overload.bench.js share these.
+import { recoveryMs } from '../../src/lab/load.ts'
+import { sampler } from '../../src/lab/simulator/latency.ts'
+import { play } from './overload-rig.ts'
+
+const WORK_MS = 40
+const FAULT_AT = 4000
+const INTERVAL_MS = 100
+
+export const SETTINGS = {
+  base: { workers: 10, deadlineMs: 3000, clients: 1 },
+  '50 clients': { workers: 10, deadlineMs: 3000, clients: 50 },
+  '1 worker': { workers: 1, deadlineMs: 3000, clients: 1 },
+  '100 workers': { workers: 100, deadlineMs: 3000, clients: 1 },
+  '300 ms': { workers: 10, deadlineMs: 300, clients: 1 },
+  '10 s': { workers: 10, deadlineMs: 10_000, clients: 1 },
+}
+
+const capacityOf = (workers, workMs = WORK_MS) => (workers * 1000) / workMs
+const during = (now, forMs) => now >= FAULT_AT && now < FAULT_AT + forMs
+/** Log-normal around 1, with a 99th percentile of `p99`. */
+const spread = (random, p99) => sampler({ p50: 1, p99 }, random)()
+const between = (from, to, share) => from + (to - from) * Math.min(1, Math.max(0, share))
+
+/** Steady traffic at `load` times the capacity of the setting's workers. */
+const steady = ({ workers, deadlineMs }, load, more = {}) => ({ rate: load * capacityOf(workers), deadlineMs, ...more })
+const limited = ({ workers }, traffic, workMs = () => WORK_MS) => ({ durationMs: 24_000, workers, workMs, traffic })
+const ample = (setting, workMs, ...more) => ({ durationMs: 28_000, workMs, traffic: [steady(setting, 0.8), ...more] })
+/** A burst that takes `share` of the deadline to work off. */
+const burstOf = ({ workers, deadlineMs }, share, overMs = 0) => ({
+  deadlineMs,
+  burst: { atMs: FAULT_AT, overMs, calls: Math.floor((capacityOf(workers) * deadlineMs * share) / 1000) },
+})
+const ramp = (share, deadlines) => (s) =>
+  ample(s, (now) => between(WORK_MS, s.deadlineMs * share, (now - FAULT_AT) / (s.deadlineMs * deadlines)))
+const longPolls = (s) =>
+  steady(s, 0.1, { deadlineMs: 60_000, asideMs: (random) => 30_000 * random(), background: true })
+const tinyDeadlines = (s, load) => steady(s, load, { deadlineMs: 5, background: true })
+
+export const HARMLESS = {
+  'a burst that takes 2/3 of the deadline': (s) => limited(s, [burstOf(s, 2 / 3)]),
+  'that burst, spread out, over other traffic': (s) =>
+    limited(s, [steady(s, 0.3), burstOf(s, 2 / 3, s.deadlineMs / 5)]),
+  '90% load; 5% of requests take 1 s': (s) =>
+    limited(s, [steady(s, (0.9 * WORK_MS) / 59.5)], (_, random) => (random() < 0.05 ? 1000 : 10)),
+  'steady at 75% of the deadline, from cold': (s) => ample(s, () => s.deadlineMs * 0.75),
+  'a jump to half the deadline': (s) => ample(s, (now) => (during(now, 20_000) ? s.deadlineMs / 2 : WORK_MS)),
+  'that jump, with varied latency': (s) =>
+    ample(s, (now, random) => (during(now, 20_000) ? s.deadlineMs / 2 : WORK_MS) * spread(random, 2)),
+  'long polls beside 80% load': (s) => limited(s, [steady(s, 0.8), longPolls(s)]),
+  'a caller with 5 ms deadlines': (s) => limited(s, [steady(s, 0.3), tinyDeadlines(s, 0.5)]),
+  'half the routes fast, half very slow': (s) =>
+    ample(s, (_, random) => (random() < 0.5 ? 5 : s.deadlineMs * between(0.3, 0.9, random()))),
+  'widely varied latency': (s) => ample(s, (_, random) => (s.deadlineMs / 5) * spread(random, 5)),
+  'a fast service with a long tail': (s) => ample(s, (_, random) => (s.deadlineMs / 14) * spread(random, 12)),
+  'a cold cache that warms up': (s) =>
+    ample(s, (now, random) => (random() < now / 15_000 ? 5 : s.deadlineMs * 0.6 * spread(random, 1.5))),
+  'a pause of half the deadline': (s) => ({
+    ...limited(s, [steady(s, 0.7)]),
+    faults: [{ kind: 'hang', atMs: FAULT_AT, forMs: s.deadlineMs / 2 }],
+  }),
+  'a pause of two deadlines': (s) => ({
+    ...ample(s, () => WORK_MS),
+    faults: [{ kind: 'hang', atMs: FAULT_AT, forMs: s.deadlineMs * 2 }],
+  }),
+  'latency creeps up to 75% of the deadline': ramp(0.75, 5),
+  'latency climbs to 75% within one deadline': ramp(0.75, 1),
+  'latency climbs to 50% within half a deadline': ramp(0.5, 0.5),
+  'latency climbs to 75% within a third of one': ramp(0.75, 1 / 3),
+  'traffic grows eightfold, at 40% of the deadline': (s) => ({
+    ...ample(s, (_, random) => s.deadlineMs * 0.4 * spread(random, 2)),
+    traffic: [steady(s, 0.1, { surges: [4000, 8000, 12_000].map((atMs) => ({ atMs, times: 2 })) })],
+  }),
+  'a batch job keeps latency at 75% of the deadline': (s) =>
+    limited(s, [{ deadlineMs: s.deadlineMs, loops: Math.floor((capacityOf(s.workers) * s.deadlineMs * 0.75) / 1000) }]),
+  'that job, and a pause': (s) => ({
+    ...limited(s, [
+      { deadlineMs: s.deadlineMs, loops: Math.floor((capacityOf(s.workers) * s.deadlineMs * 0.75) / 1000) },
+    ]),
+    faults: [{ kind: 'hang', atMs: FAULT_AT, forMs: s.deadlineMs / 3 }],
+  }),
+  'one request at a time': (s) =>
+    limited(s, [{ deadlineMs: s.deadlineMs, loops: 1 }], (_, random) => s.deadlineMs * 0.9 * random() ** 3),
+  'a burst of writes': (s) => limited(s, [steady(s, 0.3), { ...burstOf(s, 0.6, s.deadlineMs / 5), method: 'POST' }]),
+  'twice the capacity, with no deadline': (s) =>
+    limited(s, [steady(s, 0.5, { deadlineMs: Infinity, surges: [{ atMs: FAULT_AT, forMs: 16_000, times: 4 }] })]),
+}
+
+const surge = (s, load) => steady(s, 0.8, { surges: [{ atMs: FAULT_AT, forMs: 16_000, times: load / 0.8 }] })
+const overload = (story) => ({ ...story, durationMs: 28_000, faultMs: 16_000, slowdown: 1 })
+const slowdown = (s, vary = () => 1) => ({
+  ...limited(s, [steady(s, 0.8)], (now, random) => WORK_MS * (during(now, 8000) ? 5 : 1) * vary(random)),
+  faultMs: 8000,
+  slowdown: 5,
+})
+const varied = (random) => spread(random, 3) / 1.118
+
+export const OVERLOADS = {
+  '2× overload': (s) => overload(limited(s, [surge(s, 2)])),
+  '5× slower': (s) => slowdown(s),
+  '2× overload, varied work': (s) => overload(limited(s, [surge(s, 2)], (_, random) => WORK_MS * varied(random))),
+  '5× slower, varied work': (s) => slowdown(s, varied),
+  '1.2× overload': (s) => overload(limited(s, [surge(s, 1.2)])),
+  '10× overload': (s) => overload(limited(s, [surge(s, 10)])),
+  '2× overload beside long polls': (s) => overload(limited(s, [surge(s, 2), longPolls(s)])),
+  '2× overload beside cache hits': (s) =>
+    overload(limited(s, [surge(s, 2), steady(s, 0.1, { asideMs: () => 1, background: true })])),
+  '2× overload beside 5 ms deadlines': (s) => overload(limited(s, [surge(s, 2), tinyDeadlines(s, 0.02)])),
+  '2× overload, callers leave at a fifth of the deadline': (s) => ({
+    ...overload(limited(s, [{ ...surge(s, 2), announces: false }])),
+    ownDeadlineMs: s.deadlineMs * 5,
+  }),
+  '2× overload, 4 instances on one pool': (s) => ({ ...overload(limited(s, [surge(s, 2)])), instances: 4 }),
+}
+
+const share = (calls) => calls.filter(({ succeeded }) => succeeded).length / calls.length
+
+/** The share of calls that succeed. */
+export const success = (name, setting, how) => share(play(HARMLESS[name](setting), { ...setting, ...how }))
+
+/**
+ * `goodput` is the answers that reached a waiting caller during the fault, as a share of what the workers could do.
+ * `recoveryMs` is from the fault's end until 95% of calls succeed for good.
+ */
+export function survival(name, setting, how) {
+  const story = OVERLOADS[name](setting)
+  const calls = play(story, { ...setting, ...how })
+  const served = calls.filter(({ succeeded, endedAt }) => succeeded && during(endedAt, story.faultMs)).length
+  const tallies = Array.from({ length: story.durationMs / INTERVAL_MS }, () => ({ calls: 0, succeeded: 0 }))
+  for (const { startedAt, succeeded } of calls) {
+    const tally = tallies[Math.floor(startedAt / INTERVAL_MS)]
+    tally.calls++
+    if (succeeded) tally.succeeded++
+  }
+  return {
+    goodput: served / ((capacityOf(setting.workers, WORK_MS * story.slowdown) * story.faultMs) / 1000),
+    recoveryMs: recoveryMs({ tallies, intervalMs: INTERVAL_MS }, FAULT_AT + story.faultMs),
+  }
+}
