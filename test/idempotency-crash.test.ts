@@ -127,8 +127,12 @@ async function crash(backend, keptBy) {
   return result
 }
 
+// The short run meets each store once and each keeper once: PostgreSQL has the transaction below.
+const SHORT_RUN = { SQLite: ['gateway'], PostgreSQL: [], Redis: ['service'] }
+
 for (const backend of durableBackends) {
-  test.skipIf(!backend.available).each(['service', 'gateway'])(
+  const keepers = process.env.CRASH_CHARGES ? ['service', 'gateway'] : SHORT_RUN[backend.name]
+  test.skipIf(!backend.available).each(keepers)(
     `${backend.name}, keys kept by the %s: no charge happens twice, and none acknowledged is lost`,
     async (keptBy) => {
       const result = await crash(backend, keptBy)
