@@ -8,8 +8,14 @@ import { gatewayCommand } from './cli/gateway.ts'
 import { keysCommand } from './cli/keys.ts'
 import { simulateCommand } from './cli/simulate.ts'
 
+const EXAMPLES = `
+Examples:
+  stormless demo
+  stormless gateway gateway.yaml
+  stormless simulate metastable --html report.html`
+
 const { description, version } = createRequire(import.meta.url)('../package.json')
-const program = new Command('stormless').description(description).version(version)
+const program = new Command('stormless').description(description).version(version).addHelpText('after', EXAMPLES)
 
 for (const command of [demoCommand, gatewayCommand, checkCommand, simulateCommand, drillCommand, keysCommand]) {
   program.addCommand(command.showHelpAfterError(`See: stormless ${command.name()} --help`))

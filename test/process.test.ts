@@ -38,3 +38,10 @@ test('require() and import share one context', async () => {
     import('stormless').then((imported) => console.log(required.withDeadline(${HOUR}, imported.timeLeft) <= ${HOUR}))`
   expect(await output(program, 'commonjs')).toBe('true')
 })
+
+const COMMANDS = ['', 'demo', 'gateway', 'check', 'simulate', 'drill', 'keys', 'keys list', 'keys resolve']
+test.each(COMMANDS)('the help of `stormless %s` has an example', async (command) => {
+  const args = ['dist/cli.js', ...command.split(' ').filter(Boolean), '--help']
+  const { stdout } = await promisify(execFile)(process.execPath, args, { cwd: new URL('..', import.meta.url) })
+  expect(stdout).toMatch(new RegExp(`\\nExamples?:\\n(.*\\n)*? +stormless ${command}`))
+})

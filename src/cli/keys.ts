@@ -4,11 +4,11 @@ import { listUnknown, type Resolution, resolveUnknown } from '../idempotency/ope
 import type { Store } from '../idempotency/store.ts'
 import { openStore } from '../stores/open.ts'
 
-const EXAMPLES = `
-Examples:
-  stormless keys list --store sqlite:keys.db
-  stormless keys resolve ID --status 201 --json '{"id":"ch_1"}'
-  stormless keys resolve ID --rerun`
+const LIST_EXAMPLE = `
+  stormless keys list --store sqlite:keys.db`
+const RESOLVE_EXAMPLES = `
+  stormless keys resolve ID --store sqlite:keys.db --status 201 --json '{"id":"ch_1"}'
+  stormless keys resolve ID --store sqlite:keys.db --rerun`
 
 interface Flags {
   store: string
@@ -47,6 +47,7 @@ const list = new Command('list')
   .addOption(storeOption())
   .option('--scope <scope>', "only one caller's")
   .option('--step <name>', 'also print the key derived for this step')
+  .addHelpText('after', `\nExample:${LIST_EXAMPLE}`)
   .action(({ scope, step }: Flags, command: Command) =>
     withStore(command, async (store) => {
       for (const outcome of await listUnknown(store, { scope })) {
@@ -62,6 +63,7 @@ const resolve = new Command('resolve')
   .addOption(new Option('--rerun', 'it had no effect: let the next retry run it').conflicts(['status', 'json']))
   .option('--status <code>', 'it took effect: the status that retries get', Number)
   .option('--json <json>', 'the body that retries get or, without --status, the value of runOnce', parseJson)
+  .addHelpText('after', `\nExamples:${RESOLVE_EXAMPLES}`)
   .action((id: string, { rerun, status, json }: Flags, command: Command) => {
     const resolution: Resolution | undefined = rerun
       ? 'rerun'
@@ -79,4 +81,4 @@ export const keysCommand = new Command('keys')
   .description('list and settle idempotency keys whose outcome is unknown')
   .addCommand(list)
   .addCommand(resolve)
-  .addHelpText('after', EXAMPLES)
+  .addHelpText('after', `\nExamples:${LIST_EXAMPLE}${RESOLVE_EXAMPLES}`)
