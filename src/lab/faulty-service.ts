@@ -4,6 +4,8 @@ import { checkFault, covers, endOf, type Fault, startOf } from './fault.ts'
 
 /** One request. Exactly one of `answer` and `drop` is called, unless it hangs for ever. */
 export interface Job {
+  /** The work that it asks for, which a `latencyMs` function may heed. */
+  readonly ownLatencyMs?: number
   /** Runs after the service's own latency and keeps the worker until `done`: calls to other services, for example. */
   work?(done: (status: number) => void): void
   answer(status: number, fault?: Fault): void
@@ -15,7 +17,7 @@ export interface FaultyServiceOptions {
   /** Requests worked on at once. The rest queue, first in first out. Default `Infinity`. */
   workers?: number
   /** How long each takes, or a function that draws it. Default 0. */
-  latencyMs?: number | (() => number)
+  latencyMs?: number | ((job: Job) => number)
   /** The most requests held, queued or running. Others get 503. Default 100 000. */
   capacity?: number
   /** Played from the start. */
@@ -47,7 +49,7 @@ export class FaultyService {
   readonly #random: () => number
   readonly #workers: number
   readonly #capacity: number
-  readonly #latencyMs: () => number
+  readonly #latencyMs: (job: Job) => number
   readonly #queue = new List<Task>()
   readonly #running = new List<Task>()
   #active: readonly Fault[] = []
@@ -152,7 +154,7 @@ export class FaultyService {
     const fault = task.scripted ?? this.#strike('slow', 'hang')
     task.hungBy = fault?.kind === 'hang' ? fault : undefined
     if (task.hungBy) return
-    const ms = fault?.latencyMs ?? this.#latencyMs()
+    const ms = fault?.latencyMs ?? this.#latencyMs(task.job)
     if (ms > 0) task.cancelTimer = this.#clock.setTimer(() => this.#work(task), ms)
     else this.#work(task)
   }

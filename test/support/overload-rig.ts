@@ -26,8 +26,8 @@ export function play(story, { front, adaptive = true, clients = 1, seed }) {
   const workRandom = newRandom()
 
   const pool = new FaultyService({ clock, random, workers, faults, latencyMs: () => workMs(clock.now(), workRandom) })
-  const aside = new FaultyService({ clock, random })
-  const service = { isUp: true, handle: (job, own) => (own ? aside : pool).handle(job, own) }
+  const aside = new FaultyService({ clock, random, latencyMs: (job) => job.ownLatencyMs })
+  const service = { isUp: true, handle: (job) => (job.ownLatencyMs === undefined ? pool : aside).handle(job) }
   const spec = {
     service: 'service',
     route: { ...usual.route, deadlineMs: Math.min(ownDeadlineMs, 600_000) },

@@ -55,6 +55,7 @@ export class Server implements Endpoint {
 /** One request's way through a server. Its calls go one after another, and the first failure ends it. */
 class Handler implements Entrant, Job, Caller {
   readonly measured: boolean
+  readonly ownLatencyMs: number | undefined
   readonly scope: Visit | undefined
   readonly #server: ServerOptions
   readonly #process: Process
@@ -65,6 +66,7 @@ class Handler implements Entrant, Job, Caller {
 
   constructor({ options, process }: Server, request: Request) {
     this.measured = request.cause.measured
+    this.ownLatencyMs = request.cause.latencyMs
     this.scope = process.guard && new Visit(options.clock, readerOf(request.headers))
     this.#server = options
     this.#process = process
@@ -84,8 +86,7 @@ class Handler implements Entrant, Job, Caller {
   }
 
   admit(): void {
-    const { latencyMs } = this.#request.cause
-    this.#server.workers.handle(this, latencyMs === undefined ? undefined : { kind: 'slow', latencyMs })
+    this.#server.workers.handle(this)
   }
 
   refuse({ status, headers }: Answer): void {

@@ -193,6 +193,12 @@ describe('faults and load', () => {
     expect(success).toBeCloseTo(0.4, 1)
   })
 
+  it('lets faults strike a group that has its own latency', () => {
+    const under = (fault) => figures({ clients: { rate: 10, latencyMs: 100 }, faults: [fault], strategies: 'none' })
+    expect(under({ kind: 'error' }).success).toBe(0)
+    expect(under({ kind: 'slow', times: 3 }).p50Ms).toBeCloseTo(301, 0)
+  })
+
   it('ends, though calls hang for ever', () => {
     const clients = { rate: 1, policy: { deadlineMs: Infinity } }
     expect(figures({ clients, faults: [{ kind: 'hang' }], strategies: 'none' }).success).toBe(0)

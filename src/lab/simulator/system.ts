@@ -1,7 +1,7 @@
 import { Dependency } from '../../core/dependency.ts'
 import { resolveOptions, type Settings } from '../../core/options.ts'
 import { Guard } from '../../guard/guard.ts'
-import { FaultyService } from '../faulty-service.ts'
+import { FaultyService, type Job } from '../faulty-service.ts'
 import { seededRandom } from '../random.ts'
 import { VirtualClock } from '../virtual-clock.ts'
 import type { Edge } from './caller.ts'
@@ -100,7 +100,7 @@ export class System {
     const random = this.newRandom()
     const { played, slowdown } = faultsOf(this.#scenario, name, replica, random)
     const draw = sampler(spec.latencyMs, random)
-    const latencyMs = () => draw() * slowdown(clock.now())
+    const latencyMs = (job: Job) => (job.ownLatencyMs ?? draw()) * slowdown(clock.now())
     const { workers, capacity } = spec
     const guard = guardFor(this.#strategy, spec)
     const edges = (spec.calls ?? []).map((edge) => this.connect(edge))
