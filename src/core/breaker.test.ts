@@ -108,6 +108,13 @@ describe('while open', () => {
     expect(await run(retry(() => 'ok'))).toBe('ok')
   })
 
+  test('a probe that was aborted by a signal of its own does not close it', async () => {
+    const { retry, run, clock, snapshot } = await opened()
+    await clock.advance(2000)
+    expect((await run(retry(() => AbortSignal.abort().throwIfAborted()))).name).toBe('AbortError')
+    expect(snapshot().breaker).toBe('open')
+  })
+
   test('held calls outlast a blip at no cost, and leave spread out', async () => {
     const { retry, run, clock, snapshot, events } = await opened()
     const sentAt = []

@@ -1,6 +1,6 @@
 import { unwatchAbort, watchAbort } from './abort.ts'
 import { Attempt } from './attempt.ts'
-import { classifyError, overrule } from './classify-error.ts'
+import { classifyError, isAbort, overrule } from './classify-error.ts'
 import { DAY_MS } from './clock.ts'
 import { decide, finalFailure, floorMs, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
 import type { Dependency } from './dependency.ts'
@@ -191,6 +191,8 @@ export class Call<T = unknown> extends Timer implements Waiter {
     }
     // `retryOn` may have cancelled the call.
     if (this.result) return
+    // A signal that the work was given directly has aborted, which says nothing of the dependency.
+    if (!failure && isAbort(thrown)) return this.cancel(thrown)
     const foreign = !ours && failure === attempt.failureBelow
     const proved = this.#end(attempt, failure, error, now)
     if (proved) this.#retry(attempt, { failure: proved, error, foreign }, now)

@@ -43,6 +43,8 @@ const AWS_THROTTLING = /Throttl|^(ProvisionedThroughputExceededException|Request
 
 const match = (table: [RegExp, Failure][], text: string) => table.find(([pattern]) => pattern.test(text))?.[1]
 
+export const isAbort = (thrown: unknown) => thrown instanceof Error && thrown.name === 'AbortError'
+
 function headerReader(headers: ErrorLike['headers']): HeaderReader {
   return (name) => (typeof headers?.get === 'function' ? headers.get(name) : headers?.[name])?.toString()
 }
@@ -52,7 +54,7 @@ export function classifyError(thrown: unknown, depth = 0): Failure | undefined {
   if (!thrown || typeof thrown !== 'object' || depth > MAX_CAUSES) return
   if (thrown instanceof RetryError) return thrown.failure
   const error: ErrorLike = thrown
-  if (error.name === 'AbortError') return
+  if (isAbort(error)) return
 
   const answer = error.response ?? error.$response ?? error
   const status = answer.statusCode ?? answer.status
