@@ -1,5 +1,7 @@
 import { describe, expect, test } from 'vitest'
 import { HARMLESS, SETTINGS, success, survival } from '../../../test/support/overload-cases.ts'
+import { parseScenario } from '../../lab/simulator/scenario.ts'
+import { simulate } from '../../lab/simulator/simulate.ts'
 
 const seed = 101
 const { base } = SETTINGS
@@ -51,4 +53,36 @@ describe.each(['50 clients', '1 worker', '100 workers', '300 ms', '10 s'])('%s',
 
 test.each(['50 clients', '100 workers', '10 s'])('survives a fivefold slowdown: %s', (setting) => {
   expect(survival('5× slower', SETTINGS[setting], { front: 'guard', seed }).goodput).toBeGreaterThanOrEqual(0.85)
+})
+
+test.each([
+  ['guard', 6],
+  ['guard', 131],
+  ['gateway', 62],
+  ['gateway', 74],
+])('adds no failures when a few slow requests block a lone worker: %s, seed %i', (front, seed) => {
+  const run = (adaptive) =>
+    success('90% load; 5% of requests take 1 s', SETTINGS['1 worker'], { front, seed, adaptive })
+  expect(run(true)).toBeGreaterThanOrEqual(run(false))
+})
+
+test.each([
+  [150, 5],
+  [250, 2],
+])("lets go of a limit that the next guard's trial seemed to prove: steps of %i ms, seed %i", (stepMs, seed) => {
+  const climb = [40, 70, 100, 130, 160, 190, 220, 250].map((latencyMs, step, { length }) => ({
+    kind: 'slow',
+    latencyMs,
+    atMs: 2000 + stepMs * step,
+    forMs: step === length - 1 ? 4000 : stepMs,
+  }))
+  const scenario = parseScenario({
+    seed,
+    durationMs: 8000,
+    clients: { rate: 200, count: 30, policy: { deadlineMs: 600 } },
+    services: { web: { latencyMs: 3, calls: ['db'] }, db: { latencyMs: 10 } },
+    faults: [...climb, { kind: 'surge', atMs: 2000, times: 2 }],
+    strategies: ['stormless'],
+  })
+  expect(simulate(scenario).runs[0]?.figures.success).toBeGreaterThanOrEqual(0.99)
 })

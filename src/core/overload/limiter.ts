@@ -23,6 +23,8 @@ const MIN_BACKLOG = 8
 const SLOWER = 1.5
 /** A service whose own latency is over this share of the deadline has no time for trials, until it is late anyway. */
 const FAST_SERVICE = 0.15
+/** Over this share it gets none at all: a limit that aims so near the deadline sheds more than it saves. */
+const SLOW_SERVICE = 0.3
 /** One sample may be noise, and a limit dropped in error lets the whole backlog through. */
 const MAX_DOUBTS = 3
 /** How far one lucky sample can lower the service's own latency. */
@@ -119,9 +121,9 @@ export class Limiter {
   #watch(change: Change, backlog: number, isLate: boolean, now: number): void {
     if (change === 'flat' || change === 'jumped') this.#baseMs = Math.max(this.#baseMs, this.latencyMs)
     this.#usualMs = toward(this.#usualMs, this.latencyMs, USUAL_STEP)
-    const isFast = this.#baseMs < this.deadlineMs * FAST_SERVICE
-    const mayTry = isLate ? change === 'followed' : isFast && this.latencyMs > SLOWER * this.#usualMs
-    if (mayTry && backlog >= Math.max(MIN_BACKLOG, TRIAL_AT * this.throughput * this.targetMs))
+    const hasTime = this.#baseMs < this.deadlineMs * (isLate ? SLOW_SERVICE : FAST_SERVICE)
+    const isSuspect = isLate ? change === 'followed' : this.latencyMs > SLOWER * this.#usualMs
+    if (hasTime && isSuspect && backlog >= Math.max(MIN_BACKLOG, TRIAL_AT * this.throughput * this.targetMs))
       this.#enter('trial', now)
   }
 
@@ -132,8 +134,11 @@ export class Limiter {
     if (now - this.latencyMs <= this.#judgedFrom && change !== 'flat') return
     if (this.latencyMs * PROOF > this.targetMs) {
       if (this.state === 'proved') this.#judgedFrom = now
-      if (++this.#doubts === MAX_DOUBTS) this.drop()
-      if (this.state === 'off' || (this.state === 'proved' && change === 'flat')) this.#baseMs = this.latencyMs
+      // The proof may have come from a queue that has since gone, such as the next service's own trial.
+      const isRefuted = this.state === 'proved' && change === 'flat'
+      if (++this.#doubts < MAX_DOUBTS && !isRefuted) return
+      this.drop()
+      this.#baseMs = this.latencyMs
     } else if (this.state === 'proved' && this.latencyMs <= this.targetMs) {
       this.#judgedFrom = now
       this.#doubts = Math.max(0, this.#doubts - 1)
