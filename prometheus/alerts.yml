@@ -46,7 +46,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: '{{ $labels.server }} of {{ $labels.upstream }} keeps failing'
+          summary: "{{ $labels.server }} of {{ $labels.upstream }} keeps failing"
           description: Any other servers are carrying its share. Mend or remove it.
 
       - alert: StormlessUnknownOutcomes
