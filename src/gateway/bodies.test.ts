@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { buffer } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test } from 'vitest'
-import { ask, dial, gatewayTo, open, read, until } from '../../test/support/gateway.ts'
+import { ask, dial, frozenGatewayTo, gatewayTo, open, read, until } from '../../test/support/gateway.ts'
 import { faulty, serve } from '../../test/support/http.ts'
 
 const QUICK = { backoff: { baseMs: 1, capMs: 1 } }
@@ -100,18 +100,26 @@ describe('uploads', () => {
 
   test.each([CHUNKED, { 'content-length': 2 }])('a slow one (%j) does not use up the deadline', async (headers) => {
     const server = await faulty()
-    const request = open(await gatewayTo(server, { route: { deadlineMs: 1000 } }), '/', { method: 'POST', headers })
+    const gateway = await frozenGatewayTo(server, { route: { deadlineMs: 1000 } })
+    const request = open(gateway, '/', { method: 'POST', headers })
     request.write('a')
-    await sleep(1200)
+    await until(() => expect(gateway.snapshot().replayBytes).toBeGreaterThan(0))
+    await gateway.clock.advance(5000)
     expect((await request.end('b').response).statusCode).toBe(200)
   })
 
   test('the deadline starts when it has been received', async () => {
     const server = await faulty({ script: ['hang'] })
-    const request = open(await gatewayTo(server, { route: { deadlineMs: 500 } }), '/', { method: 'POST' })
+    const gateway = await frozenGatewayTo(server, { route: { deadlineMs: 500 } })
+    const request = open(gateway, '/', { method: 'POST' })
     request.write('a')
     await until(() => expect(server.received).toBe(1))
-    expect((await request.end().response).statusCode).toBe(504)
+    await gateway.clock.advance(2000)
+    request.end()
+    await until(() => expect(server.requests).toHaveLength(1))
+    await gateway.clock.advance(500)
+    expect((await request.response).statusCode).toBe(504)
+    await until(() => expect(gateway.accesses).toMatchObject([{ durationMs: 2500 }]))
     expect(server.requests[0].headers).not.toHaveProperty('request-timeout-ms')
   })
 
@@ -120,15 +128,17 @@ describe('uploads', () => {
     [{ idleMs: 100 }, { 'content-length': 2 }, 408],
     [{}, { 'request-timeout-ms': 1100 }, 504],
   ])('one that stalls (%j, %j) gets %i, and does not count against the upstream', async (route, headers, status) => {
-    const gateway = await gatewayTo(await faulty(), { route, upstream: { breaker: { failures: 1 } } })
+    const server = await faulty()
+    const gateway = await frozenGatewayTo(server, { route, upstream: { breaker: { failures: 1 } } })
     const request = open(gateway, '/', { method: 'POST', headers })
     request.write('a')
+    if (status === 504) await until(() => expect(server.received).toBe(1)).then(() => gateway.clock.advance(1100))
     expect((await request.response).statusCode).toBe(status)
     expect(gateway.upstream()).toMatchObject({ breaker: 'closed', active: 0 })
   })
 
   test('an upstream that stops reading gets 504, and that does count', async () => {
-    const settings = { route: { idleMs: 1000 }, upstream: { breaker: { failures: 1 } } }
+    const settings = { route: { idleMs: 3000 }, upstream: { breaker: { failures: 1 } } }
     const gateway = await gatewayTo(await serve(), settings)
     const request = open(gateway, '/', { method: 'POST', headers: { connection: 'keep-alive' } })
     for (let index = 0; index < TOTAL_MIB; index++) request.write(MIB)
@@ -157,9 +167,9 @@ describe('uploads', () => {
 })
 
 describe('responses', () => {
-  async function streaming(route = {}) {
+  async function streaming(route = {}, start = gatewayTo) {
     const server = await serve()
-    const gateway = await gatewayTo(server, { route })
+    const gateway = await start(server, { route })
     const request = open(gateway).end()
     const [, upstream] = await once(server.server, 'request')
     return { server, gateway, request, upstream }
@@ -174,10 +184,10 @@ describe('responses', () => {
   })
 
   test('an event stream shows its head and each event at once, and outlives the deadline', async () => {
-    const { server, request, upstream } = await streaming({ deadlineMs: 1000 })
+    const { server, gateway, request, upstream } = await streaming({ deadlineMs: 1000 }, frozenGatewayTo)
     upstream.writeHead(200, { 'content-type': 'text/event-stream' }).flushHeaders()
     const response = await request.response
-    await sleep(1100)
+    await gateway.clock.advance(5000)
     upstream.write('data: 1\n\n')
     expect(`${await once(response, 'data')}`).toBe('data: 1\n\n')
     request.destroy()
@@ -198,14 +208,18 @@ describe('responses', () => {
     await until(() => expect(gateway.accesses).toMatchObject([{ status: 200, bytes: 4, complete: false }]))
   })
 
-  test('an HTTP/1.0 client sees that as a reset', async () => {
+  test.each([
+    ['the upstream dies', (upstream) => upstream.destroy()],
+    ['a drain runs out of time', (_, gateway) => gateway.close(0)],
+  ])('an HTTP/1.0 client sees a reset when %s', async (_, cut) => {
     const server = await serve()
-    const connection = await dial(await gatewayTo(server))
+    const gateway = await gatewayTo(server)
+    const connection = await dial(gateway)
     connection.socket.write('GET / HTTP/1.0\r\n\r\n')
     const [, upstream] = await once(server.server, 'request')
     upstream.write('half')
     await until(() => expect(connection.received).toMatch('half'))
-    upstream.destroy()
+    cut(upstream, gateway)
     await connection.closed
     expect(connection.error?.code).toBe('ECONNRESET')
   })

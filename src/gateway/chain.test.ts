@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest'
-import { ask, gatewayTo, open, until } from '../../test/support/gateway.ts'
+import { ask, frozenGatewayTo, gatewayTo, open, until } from '../../test/support/gateway.ts'
 import { faulty, serve } from '../../test/support/http.ts'
 
 const THRICE = { attempts: 3, backoff: { baseMs: 1, capMs: 1 } }
@@ -59,17 +59,17 @@ describe('concurrency', () => {
   async function limited(route = {}) {
     const held = []
     const server = await serve((_, response) => held.push(response))
-    return { held, server, gateway: await gatewayTo(server, { upstream: { concurrency: 1 }, route }) }
+    return { held, server, gateway: await frozenGatewayTo(server, { upstream: { concurrency: 1 }, route }) }
   }
 
   test.each([
     ['leaves', {}, (request) => request.destroy()],
-    ['runs out of time', { 'request-timeout-ms': '500' }, () => {}],
+    ['runs out of time', { 'request-timeout-ms': '500' }, (_, { clock }) => clock.advance(500)],
   ])('a client that %s keeps its slot until the upstream has answered', async (_, headers, leave) => {
     const { held, gateway } = await limited()
     const first = open(gateway, '/', { headers }).end()
     await until(() => expect(held).toHaveLength(1))
-    leave(first)
+    await leave(first, gateway)
     await until(() => expect(gateway.accesses).toHaveLength(1))
     const second = ask(gateway)
     await until(() => expect(gateway.upstream()).toMatchObject({ active: 1, waiting: 1 }))
@@ -84,6 +84,10 @@ describe('concurrency', () => {
     const request = open(gateway).end()
     await until(() => expect(held).toHaveLength(1))
     request.destroy()
+    await until(() => expect(gateway.accesses).toHaveLength(1))
+    await gateway.clock.advance(699)
+    expect(gateway.upstream().active).toBe(1)
+    await gateway.clock.advance(1)
     await until(() => expect([gateway.upstream().active, server.sockets.size]).toEqual([0, 0]))
   })
 
@@ -99,7 +103,10 @@ describe('concurrency', () => {
     const { held, gateway } = await limited()
     open(gateway).end()
     await until(() => expect(held).toHaveLength(1))
-    const shed = await ask(gateway, '/', { headers: { 'request-timeout-ms': '300' } })
+    const queued = ask(gateway, '/', { headers: { 'request-timeout-ms': '300' } })
+    await until(() => expect(gateway.upstream().waiting).toBe(1))
+    await gateway.clock.advance(299)
+    const shed = await queued
     expect([shed.status, shed.headers.overloaded, shed.headers['retry-after']]).toEqual([503, 'true', '1'])
     const leaving = open(gateway).end()
     await until(() => expect(gateway.upstream().waiting).toBe(1))

@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { createServer } from 'node:net'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { ask, gatewayOf, gatewayTo, oneRoute, open, until } from '../../test/support/gateway.ts'
+import { ask, frozenGatewayTo, gatewayOf, gatewayTo, oneRoute, open, until } from '../../test/support/gateway.ts'
 import { closedServer, faulty, serve } from '../../test/support/http.ts'
 
 const QUICK = { backoff: { baseMs: 1, capMs: 1 } }
@@ -17,8 +17,8 @@ async function statuses(count, send) {
 describe('writes', () => {
   test('keyless POSTs are never resent, and a server that always answers 503 is ejected', async () => {
     const [bad, good] = [await always(503), await faulty()]
-    const gateway = await gatewayTo([bad, good])
-    const seen = await statuses(60, () => ask(gateway, '/', POST))
+    const gateway = await frozenGatewayTo([bad, good])
+    const seen = await statuses(60, () => gateway.clock.advance(2).then(() => ask(gateway, '/', POST)))
     expect(bad.received + good.received).toBe(60)
     expect(seen.filter((status) => status === 503)).toHaveLength(bad.received)
     expect(bad.received).toBeLessThan(10)
@@ -122,19 +122,24 @@ describe('replicas', () => {
 
   test('traffic moves away from a hung server within a few requests', async () => {
     const [hung, good] = [await always('hang'), await faulty()]
-    const gateway = await gatewayTo([hung, good])
+    const gateway = await frozenGatewayTo([hung, good])
     for (let sent = 1; sent <= 60; sent++) {
       open(gateway).end()
       await until(() => expect(hung.received + gateway.accesses.length).toBe(sent))
+      await gateway.clock.advance(20)
     }
     // Three at first, and one more each time that its silence doubles.
     expect(hung.received).toBeLessThan(10)
   })
 
   test('with attemptTimeoutMs every GET gets past a hung server', async () => {
-    const gateway = await gatewayTo([await always('hang'), await faulty()], { route: { attemptTimeoutMs: 300 } })
-    const answers = await Promise.all(Array.from({ length: 20 }, () => ask(gateway)))
-    expect(answers.map(({ status }) => status)).toEqual(Array(20).fill(200))
+    const hung = await always('hang')
+    const gateway = await frozenGatewayTo([hung, await faulty()], { route: { attemptTimeoutMs: 300 } })
+    const answers = Promise.all(Array.from({ length: 20 }, () => ask(gateway)))
+    await until(() => expect(hung.received + gateway.accesses.length).toBe(20))
+    expect(hung.received).toBeGreaterThan(0)
+    await gateway.clock.advance(300)
+    expect((await answers).map(({ status }) => status)).toEqual(Array(20).fill(200))
   })
 
   test.each([

@@ -152,6 +152,6 @@ describe('a drain', () => {
     const request = open(gateway).end()
     await server.waitFor(1)
     await gateway.close()
-    await expect(request.response).rejects.toThrow('socket hang up')
+    await expect(request.response).rejects.toMatchObject({ code: 'ECONNRESET' })
   })
 })

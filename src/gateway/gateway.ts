@@ -1,6 +1,7 @@
 import { lookup } from 'node:dns/promises'
 import { formatAddress } from '../config/address.ts'
 import type { GatewayConfig, Listener as ListenerConfig, Route } from '../config/types.ts'
+import { type Clock, systemClock } from '../core/clock.ts'
 import type { Listener as EventListener } from '../core/events.ts'
 import { readCertificates } from './certificates.ts'
 import type { Access } from './handler.ts'
@@ -20,6 +21,8 @@ export interface GatewayOptions {
   onAccess?: (access: Access) => void
   /** Default: the system's resolver. */
   resolve?: Resolver
+  /** For deadlines, backoff, breakers and queues. The limits on connections keep real time. */
+  clock?: Clock
 }
 
 export interface GatewaySnapshot {
@@ -80,9 +83,9 @@ export class Gateway {
   /** Stops accepting, and waits for the requests in flight. Those left after `drainMs` are cut. */
   close(drainMs?: number): Promise<void> {
     return this.#inTurn(async () => {
-      const listeners = [...this.#listeners.values()]
-      const cutAt = performance.now() + (drainMs ?? this.#drainMs)
-      await Promise.all([this.#retired, ...listeners.map((listener) => listener.close(drainMs ?? this.#drainMs))])
+      const limitMs = drainMs ?? this.#drainMs
+      const cutAt = performance.now() + limitMs
+      await Promise.all([this.#retired, ...[...this.#listeners.values()].map((listener) => listener.close(limitMs))])
       await this.#keyStores.close(cutAt - performance.now())
       for (const upstream of this.#upstreams.values()) upstream.close()
     })
@@ -100,12 +103,12 @@ export class Gateway {
   }
 
   async #apply(config: GatewayConfig): Promise<void> {
-    const { onEvent, onAccess, resolve = systemResolver } = this.#options
+    const { onEvent, onAccess, resolve = systemResolver, clock = systemClock } = this.#options
     const { limits } = config
     const upstreams = new Map<string, Upstream>()
     const changes = new Map<Upstream, UpstreamSetup>()
     for (const [name, upstream] of Object.entries(config.upstreams)) {
-      const settings = upstreamSettings(name, upstream, { onEvent }, config.workers)
+      const settings = upstreamSettings(name, upstream, { onEvent, clock }, config.workers)
       const setup = { config: upstream, settings, tls: readUpstreamTls(upstream.tls) }
       const running = this.#upstreams.get(name) ?? new Upstream(setup, resolve)
       upstreams.set(name, running)
@@ -116,7 +119,7 @@ export class Gateway {
     const proxies = new TrustedProxies(config.trustedProxies)
     const setups = config.listen.map((listener): ListenerSetup => {
       const router = new Router(plans.filter(({ route }) => route.listeners?.includes(listener.name) ?? true))
-      const site = { router, proxies, room: this.#room, onAccess }
+      const site = { router, proxies, room: this.#room, clock, onAccess }
       return { config: listener, limits, certificates: readCertificates(listener), site }
     })
     const listeners = await this.#listen(setups)
@@ -139,7 +142,8 @@ export class Gateway {
   #plan(route: Route, upstreams: Map<string, Upstream>): Plan {
     if (route.respond) return planResponse(route, route.respond)
     const upstream = upstreams.get(route.upstream as string) as Upstream
-    const settings = routeSettings(route, { onEvent: this.#options.onEvent })
+    const { onEvent, clock } = this.#options
+    const settings = routeSettings(route, { onEvent, clock })
     return planProxy(route, { upstream, settings, proxy: this.#keyStores.proxyFor(route) })
   }
 

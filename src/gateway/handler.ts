@@ -1,4 +1,4 @@
-import { systemClock } from '../core/clock.ts'
+import type { Clock } from '../core/clock.ts'
 import type { Reason } from '../core/failure.ts'
 import type { Exchange } from './exchange.ts'
 import { type ClientRequest, Inbound } from './inbound.ts'
@@ -36,6 +36,7 @@ export interface Site {
   readonly router: Router<Plan>
   readonly proxies: TrustedProxies
   readonly room: ReplayRoom
+  readonly clock: Clock
   readonly onAccess: ((access: Access) => void) | undefined
 }
 
@@ -48,21 +49,29 @@ export interface Entrance {
 }
 
 /** Closing on a client that is still sending can destroy the response before it is read, so the rest is read first. */
-const LINGER_MS = 5000
+export const LINGER_MS = 5000
 
 export function handle(entrance: Entrance, message: ClientRequest, response: ClientResponse, upgrade = false): void {
   const { site } = entrance
-  const receivedAt = systemClock.now()
+  const receivedAt = site.clock.now()
   const request = new Inbound(message, entrance.scheme, entrance.port, site.proxies)
   const plan = request.fault ? undefined : site.router.find(request)
   const reply = new Reply(request, response, plan, entrance)
   const upload = plan && request.bodyLength !== 0 ? new Upload(request, reply, plan.route, site.room) : undefined
   let exchange: Exchange | undefined
-
-  response.on('close', () => {
-    reply.onClose()
+  const stream = 'stream' in message ? message.stream : undefined
+  const stopReading = () => {
     upload?.close()
     if (!message.complete) discardBody(message)
+  }
+
+  // An HTTP/2 stream stays open after an early response, for as long as the client has more to send.
+  if (upload)
+    stream?.on('finish', () => reply.isOver && stopReading())
+    // HTTP/2's response to a HEAD would not tell that the client has left.
+  ;(stream ?? response).on('close', () => {
+    reply.onClose()
+    stopReading()
     site.onAccess?.({
       request,
       route: plan?.route.name,
@@ -74,7 +83,7 @@ export function handle(entrance: Entrance, message: ClientRequest, response: Cli
       attempts: exchange?.call?.attempts ?? 0,
       reason: exchange?.call?.reason,
       error: reply.problem?.error,
-      durationMs: systemClock.now() - receivedAt,
+      durationMs: site.clock.now() - receivedAt,
     })
   })
 
@@ -114,7 +123,8 @@ function prepare(
 }
 
 function discardBody(message: ClientRequest): void {
-  if ('stream' in message || message.destroyed) return
-  const timer = setTimeout(() => message.socket.destroy(), LINGER_MS).unref()
+  if (message.destroyed) return
+  const close = () => ('stream' in message ? message.stream.close() : message.socket.destroy())
+  const timer = setTimeout(close, LINGER_MS).unref()
   message.once('end', () => clearTimeout(timer)).resume()
 }

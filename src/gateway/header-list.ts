@@ -30,6 +30,23 @@ export function withoutHeaders(list: readonly string[], drops: (name: string) =>
   return list.filter((_, index) => !drops(lowerName(list[index - (index % 2)] as string)))
 }
 
+/** Clients read only the first value of these if they are joined. */
+const NEVER_JOINED = new Set(['set-cookie', 'www-authenticate'])
+
+/** One field for each name, since Node's HTTP/2 throws on many a header that is repeated. */
+export function joinRepeats(list: readonly string[]): Record<string, string[]> {
+  const fields: Record<string, string[]> = Object.create(null)
+  for (let index = 0; index < list.length; index += 2) {
+    const name = lowerName(list[index] as string)
+    const value = list[index + 1] as string
+    const earlier = fields[name]
+    if (!earlier) fields[name] = [value]
+    else if (NEVER_JOINED.has(name)) earlier.push(value)
+    else if (earlier[0] !== value) earlier[0] += `, ${value}`
+  }
+  return fields
+}
+
 /** The further headers that a `Connection` header claims for its own hop. */
 export function namedInConnection(value: string | undefined): string[] | undefined {
   if (!value || value === 'keep-alive' || value === 'close') return undefined

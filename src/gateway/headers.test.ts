@@ -113,6 +113,16 @@ describe('of a response', () => {
     expect([second.slice(0, 12), body]).toEqual(['HTTP/1.1 200', 'next'])
   })
 
+  test.each([204, 304])('a %i that states a length is passed on without it', async (status) => {
+    const answer = await ask(await gatewayTo(await answering(`HTTP/1.1 ${status} None\r\nContent-Length: 9\r\n\r\n`)))
+    expect([answer.status, answer.headers['content-length']]).toEqual([status, undefined])
+  })
+
+  test('a reason phrase that is not ASCII becomes the usual one', async () => {
+    const gateway = await gatewayTo(await answering('HTTP/1.1 404 Non trouvé\r\nContent-Length: 0\r\n\r\n'))
+    expect(await open(gateway).end().response).toMatchObject({ statusCode: 404, statusMessage: 'Not Found' })
+  })
+
   test('trailers pass, and an HTTP/1.0 client gets the body without them', async () => {
     const server = await serve((request, response) => {
       response.writeHead(200, { trailer: 'x-sum' }).write(request.headers.te ?? 'body')

@@ -63,7 +63,8 @@ export class Inbound {
     this.path = path ?? ''
     const coding = headers['transfer-encoding']
     if (path === undefined) this.fault = BAD_PATH
-    else if (!HOST.test(this.host)) this.fault = BAD_HOST
+    else if (!HOST.test(this.host) || (headers.host === undefined && message.httpVersion === '1.1'))
+      this.fault = BAD_HOST
     else if (coding && coding.toLowerCase() !== 'chunked') this.fault = UNKNOWN_CODING
   }
 

@@ -6,7 +6,7 @@ import type { AddressInfo, Socket } from 'node:net'
 import type { TLSSocket } from 'node:tls'
 import type { Limits, Listener as ListenerConfig } from '../config/types.ts'
 import type { Certificates } from './certificates.ts'
-import { type Entrance, handle, type Site } from './handler.ts'
+import { type Entrance, handle, LINGER_MS, type Site } from './handler.ts'
 import { HEADERS_TOO_LARGE, MALFORMED, renderProblem, SLOW_CLIENT } from './problem.ts'
 import { formatHead } from './tunnel.ts'
 
@@ -59,6 +59,7 @@ export class Listener implements Entrance {
     const options: ServerOptions = {
       IncomingMessage: Request,
       requestTimeout: 0,
+      requireHostHeader: false,
       connectionsCheckingInterval: CHECK_EVERY_MS,
     }
     this.#setup = setup
@@ -116,7 +117,11 @@ export class Listener implements Entrance {
       for (const socket of this.#http1) if (!isAnswering(socket)) socket.destroy()
     }, CHECK_EVERY_MS)
     const limit = setTimeout(() => {
-      for (const socket of this.#sockets) socket.destroy()
+      for (const socket of this.#sockets) {
+        // To an HTTP/1.0 client an orderly close is the end of the body.
+        if (isAnswering(socket)) socket.resetAndDestroy()
+        else socket.destroy()
+      }
     }, drainMs)
     await closed
     clearInterval(sweep)
@@ -177,13 +182,15 @@ export class Listener implements Entrance {
     const server = createHttp2Server({
       settings: { maxConcurrentStreams: MAX_AT_ONCE, maxHeaderListSize: headerBytes },
     })
-    server.on('request', (message, response) => handle(this, message, response))
-    server.on('checkContinue', (message, response) => handle(this, message, response))
+    for (const event of ['request', 'checkContinue'])
+      server.on(event, (message, response) => handle(this, message, response))
     server.on('session', (session) => {
       track(this.#sessions, session)
       session.setTimeout(keepAliveMs, () => session.close())
       if (this.draining) session.close()
     })
+    // Having closed its own side, Node would wait for ever for a client that is not reading.
+    socket.on('finish', () => setTimeout(() => socket.destroy(), LINGER_MS).unref())
     server.emit('connection', socket)
   }
 }

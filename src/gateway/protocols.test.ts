@@ -1,7 +1,7 @@
 import { once } from 'node:events'
 import { readFileSync, rmSync } from 'node:fs'
 import { createServer } from 'node:http'
-import { connect } from 'node:http2'
+import { connect, constants } from 'node:http2'
 import { createServer as createTlsServer, get } from 'node:https'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
@@ -126,8 +126,36 @@ describe('HTTP/2', () => {
     expect(trailers.etag).toBe('1, 2')
   })
 
+  test('repeated headers are joined', async () => {
+    const repeated = { etag: ['1', '2'], 'x-content-type-options': ['nosniff', 'nosniff'] }
+    const server = await serve((_, response) => response.writeHead(200, repeated).end())
+    const { headers } = await whole((await session(server)).client.request())
+    expect(headers).toMatchObject({ ':status': 200, etag: '1, 2', 'x-content-type-options': 'nosniff' })
+  })
+
+  test('an upload that is refused early can be finished', async () => {
+    const { client, gateway } = await session(await serve((_, response) => response.writeHead(401).end('no')))
+    await once(client.request({ ':method': 'POST' }).resume().end(Buffer.alloc(3_000_000)), 'close')
+    await until(() => expect(gateway.accesses).toMatchObject([{ status: 401, complete: true }]))
+  })
+
+  test('a HEAD whose client leaves is given up', async () => {
+    const server = await serve()
+    const { client, gateway } = await session(server)
+    const stream = client.request({ ':method': 'HEAD' })
+    await once(server.server, 'request')
+    stream.close(constants.NGHTTP2_CANCEL)
+    await until(() => expect(gateway.events).toMatchObject([{ result: 'cancelled' }]))
+  })
+
+  test('an idle connection is closed even if its client never reads', async () => {
+    const gateway = await gatewayTo(await faulty(), { ...SECURE, limits: { keepAliveMs: 50 } })
+    await handshake(gateway, { ALPNProtocols: ['h2'] })
+    await until(() => expect(gateway.snapshot().connections).toBe(0))
+  })
+
   test('a head that HTTP/2 cannot carry gets 502', async () => {
-    const server = await serve((_, response) => response.writeHead(200, { etag: ['1', '2'] }).end())
+    const server = await serve((_, response) => response.writeHead(999).end())
     expect((await whole((await session(server)).client.request())).headers[':status']).toBe(502)
   })
 
@@ -205,6 +233,7 @@ describe('limits', () => {
   test.each([
     ['headers past headerBytes', `GET / HTTP/1.1\r\nHost: a\r\nX: ${'x'.repeat(2000)}\r\n\r\n`, 431],
     ['text that is not HTTP', 'hello\r\n\r\n', 400],
+    ['no host', 'GET / HTTP/1.1\r\nConnection: close\r\n\r\n', 400],
     ['two hosts', 'GET / HTTP/1.0\r\nHost: a\r\nHost: b\r\n\r\n', 400],
     ['two framings', 'POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n', 400],
     ['OPTIONS *', 'OPTIONS * HTTP/1.0\r\n\r\n', 400],

@@ -1,13 +1,13 @@
 import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
 import type { Duplex } from 'node:stream'
-import { type HeaderList, HOP_HEADERS } from './header-list.ts'
+import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from './header-list.ts'
 import { Idle } from './idle.ts'
 import type { Inbound } from './inbound.ts'
 import type { Plan } from './plan.ts'
 import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem } from './problem.ts'
 import type { Recipient, Source } from './recipient.ts'
-import type { Head } from './response-headers.ts'
+import { type Head, isBodiless } from './response-headers.ts'
 import { tunnel } from './tunnel.ts'
 
 export type ClientResponse = ServerResponse | Http2ServerResponse
@@ -16,7 +16,7 @@ const DEFAULT_IDLE_MS = 60_000
 /** A body this small leaves in one write with its head. */
 const JOINED_BYTES = 2048
 
-const hasBody = (method: string, status: number) => method !== 'HEAD' && status !== 204 && status !== 304
+const hasBody = (method: string, status: number) => method !== 'HEAD' && !isBodiless(status)
 
 /** The response to a client, in either protocol. Whatever is sent after it has ended or failed is dropped. */
 export class Reply implements Recipient {
@@ -71,13 +71,14 @@ export class Reply implements Recipient {
 
   end(trailers?: HeaderList): void {
     if (this.#over) return
-    if (trailers) this.#addTrailers(trailers)
+    // HTTP/2 throws on a connection's fields, where nothing can catch it.
+    if (trailers) this.#response.addTrailers(joinRepeats(withoutHeaders(trailers, (name) => HOP_HEADERS.has(name))))
     this.#finish()
   }
 
   /** Answers at once, with something of the gateway's own or, if `fromUpstream`, with an answer that was kept. */
   send(status: number, headers: HeaderList, body: Buffer, fromUpstream = false): void {
-    const length = status === 204 || status === 304 ? undefined : body.length
+    const length = isBodiless(status) ? undefined : body.length
     if (!this.#writeHead({ status, headers, length }, fromUpstream)) return
     this.bytes = hasBody(this.#request.method, status) ? body.length : 0
     this.#finish(this.bytes > 0 ? body : undefined)
@@ -131,10 +132,10 @@ export class Reply implements Recipient {
     if (length !== undefined) headers.push('content-length', String(length))
     else if (trailer && hasBody(method, status) && message.httpVersion !== '1.0') headers.push('trailer', trailer)
     try {
-      if ('stream' in message) this.#response.writeHead(status, headers)
+      if ('stream' in message) this.#response.writeHead(status, joinRepeats(headers))
       else {
         if (this.#server.draining) this.#response.shouldKeepAlive = false
-        this.#response.writeHead(status, head.statusText || undefined, headers)
+        this.#response.writeHead(status, head.statusText, headers)
       }
     } catch {
       this.#refuseHead(fromUpstream)
@@ -145,23 +146,11 @@ export class Reply implements Recipient {
     return true
   }
 
-  /** HTTP/2 is stricter than the upstream's HTTP/1.1, about repeated headers for one. */
+  /** HTTP/2 is stricter than the upstream's HTTP/1.1, about a status over 599 for one. */
   #refuseHead(fromUpstream: boolean): void {
     if (!fromUpstream) return this.drop()
     for (const name of this.#response.getHeaderNames()) this.#response.removeHeader(name)
-    if (!('stream' in this.#request.message)) this.#response.statusMessage = ''
     this.fail({ ...BAD_ANSWER, outcome: 'unknown' })
-  }
-
-  #addTrailers(trailers: HeaderList): void {
-    const fields: Record<string, string> = Object.create(null)
-    for (let index = 0; index < trailers.length; index += 2) {
-      const name = (trailers[index] as string).toLowerCase()
-      const value = trailers[index + 1] as string
-      // HTTP/2 throws, where nothing can catch it, on a connection's fields and on some that are repeated.
-      if (!HOP_HEADERS.has(name)) fields[name] = name in fields ? `${fields[name]}, ${value}` : value
-    }
-    this.#response.addTrailers(fields)
   }
 
   #finish(chunk?: Buffer): void {

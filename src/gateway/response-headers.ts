@@ -16,6 +16,10 @@ export interface Head {
 }
 
 const ADDED_TO = new Set([101, 200, 201, 204, 206, 301, 302, 303, 304, 307, 308])
+const PRINTABLE = /^[ -~]*$/
+
+/** These have no body, whatever their headers say. */
+export const isBodiless = (status: number) => status === 204 || status === 304
 
 /** The pieces of a head are nearly always views of one read, which is quicker to decode at once. */
 export function toStrings(raw: readonly Buffer[]): HeaderList {
@@ -33,7 +37,7 @@ export function toStrings(raw: readonly Buffer[]): HeaderList {
 }
 
 /** Reads an upstream's head, leaving out what belongs to its connection. */
-export function readHead(status: number, raw: readonly Buffer[], statusText?: string): Head {
+export function readHead(status: number, raw: readonly Buffer[], reason = ''): Head {
   let headers: HeaderList = []
   let length: number | undefined
   let trailer: string | undefined
@@ -44,12 +48,14 @@ export function readHead(status: number, raw: readonly Buffer[], statusText?: st
     const name = lowerName(spelling)
     const value = fields[index + 1] as string
     if (!HOP_HEADERS.has(name)) headers.push(spelling, value)
-    else if (name === 'content-length') length = Number(value)
+    else if (name === 'content-length') length = isBodiless(status) ? undefined : Number(value)
     else if (name === 'trailer') trailer = value
     else if (name === 'connection') connection = connection ? `${connection},${value}` : value
   }
   const ownHop = namedInConnection(connection)
   if (ownHop) headers = withoutHeaders(headers, (name) => ownHop.includes(name))
+  // undici has decoded it as UTF-8, so other bytes cannot be passed on as they came.
+  const statusText = reason && PRINTABLE.test(reason) ? reason : undefined
   return { status, statusText, headers, length, trailer }
 }
 

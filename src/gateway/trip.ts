@@ -6,7 +6,7 @@ import type { Connection, Endpoint } from './endpoint.ts'
 import type { HeaderList } from './header-list.ts'
 import { connectionProblem } from './problem.ts'
 import type { Recipient } from './recipient.ts'
-import { type Head, readHead, toStrings } from './response-headers.ts'
+import { type Head, isBodiless, readHead, toStrings } from './response-headers.ts'
 import { timedOut } from './upload.ts'
 
 /** Hears how a trip goes until its answer begins. It gets exactly one of the last two calls, unless it aborts. */
@@ -143,6 +143,8 @@ export class Trip extends Timer implements Dispatcher.DispatchHandler {
 
   onError(error: Error): void {
     if (!this.#end()) return
+    // undici misses the body of a 304 that states a length, as it may.
+    if (this.head && isBodiless(this.head.status)) return this.#recipient?.end()
     this.#error = error
     if (this.head) this.#recipient?.fail(connectionProblem(error, 'unknown'))
     else this.#sender.onFailure(this, error)

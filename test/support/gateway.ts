@@ -5,6 +5,7 @@ import { buffer } from 'node:stream/consumers'
 import { onTestFinished, vi } from 'vitest'
 import { parseConfig } from '../../src/config/load.ts'
 import { startGateway } from '../../src/gateway/gateway.ts'
+import { VirtualClock } from '../../src/lab/virtual-clock.ts'
 
 /** Waits for something that has no event. */
 export const until = (check) => vi.waitFor(check, { timeout: 30_000, interval: 5 })
@@ -29,6 +30,12 @@ export const oneRoute = (servers, { upstream = {}, route = {}, ...rest } = {}) =
 })
 
 export const gatewayTo = (servers, settings) => gatewayOf(oneRoute(servers, settings))
+
+/** As `gatewayTo`, but its policies' time stands still until the test advances `clock`. */
+export async function frozenGatewayTo(servers, settings) {
+  const clock = new VirtualClock()
+  return Object.assign(await gatewayOf(oneRoute(servers, settings), { clock }), { clock })
+}
 
 /** Starts a request whose path and headers leave exactly as given. The caller sends the body and ends it. */
 export function open({ url }, path = '/', options = {}) {
