@@ -31,7 +31,8 @@ const contenders = {
     const { default: pRetry } = await import('p-retry')
     const breaker = new Breaker((operation) => operation(), { timeout: LONG_MS, resetTimeout: LONG_MS })
     // Any options at all cost p-retry 6 µs a call on Node 20, so it gets them only where it has failures to handle.
-    const options = kind === 'open' ? { minTimeout: 0, shouldRetry: ({ error }) => error.code !== 'EOPENBREAKER' } : undefined
+    const options =
+      kind === 'open' ? { minTimeout: 0, shouldRetry: ({ error }) => error.code !== 'EOPENBREAKER' } : undefined
     return (operation) => pRetry(() => breaker.fire(operation), options)
   },
   async 'opossum alone'() {

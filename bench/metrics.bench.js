@@ -20,7 +20,8 @@ if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
   process.exit(0)
 }
 
-const STARTS = 3
+// One start differs from the next by about 3%, which is close to the figure sought.
+const STARTS = 9
 const WARM_UP_SECONDS = [3, 3, 4]
 const ROUND_SECONDS = 8
 const TURN_MS = 50
