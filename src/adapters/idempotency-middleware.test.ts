@@ -23,7 +23,10 @@ const LONG = 'compressible '.repeat(500)
 
 async function listen(server) {
   await once(server.listen(0, '127.0.0.1'), 'listening')
-  onTestFinished(() => server.close().closeAllConnections?.())
+  onTestFinished(() => {
+    server.close()
+    server.closeAllConnections?.()
+  })
   return `http://127.0.0.1:${server.address().port}`
 }
 
