@@ -3,6 +3,7 @@ import type { Clock } from '../../core/clock.ts'
 import { scopes } from '../../core/context.ts'
 import type { Guard } from '../../guard/guard.ts'
 import { Visit } from '../../guard/visit.ts'
+import { makeCheapToExtend } from './express.ts'
 import { requestHeaders, setHeaders } from './guard-headers.ts'
 
 type Method = (...args: unknown[]) => unknown
@@ -80,16 +81,6 @@ class NodeVisit extends Visit {
   }
 }
 
-/**
- * Express swaps the prototype of each request and response, after which V8 copies the object's whole layout for every
- * property added, at over 2 µs each. Deleting a property and putting it back turns the object into a hash table.
- */
-export function makeCheapToExtend<T extends object>(object: T, ownProperty: keyof T): void {
-  const value = object[ownProperty]
-  delete object[ownProperty]
-  object[ownProperty] = value
-}
-
 /** For a framework that knows when a handler has returned. If its caller has left, no answer is coming. */
 export function handlerReturned(req: Request): void {
   if (req[VISIT]?.gone) req[VISIT].finish()
@@ -103,10 +94,7 @@ export function visitOf(guard: Guard, req: Request, res: ServerResponse): Visit 
   if (req.upgrade) return
   let visit = req[VISIT]
   if (!visit) {
-    if ('app' in req) {
-      makeCheapToExtend(req, 'url')
-      makeCheapToExtend(res, 'sendDate')
-    }
+    makeCheapToExtend(req, res)
     visit = req[VISIT] = new NodeVisit(guard.settings.clock, req, res)
   }
   if (guard.queue.limit < Infinity) visit.watch()

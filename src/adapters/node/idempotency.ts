@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { Exchange } from '../../idempotency/exchange.ts'
 import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
 import type { KeyHandle } from '../../idempotency/machine.ts'
-import { makeCheapToExtend } from './guard-visit.ts'
+import { makeCheapToExtend } from './express.ts'
 import { isOver } from './idempotency-disconnect.ts'
 import { factsOf, keyHeaderOf } from './idempotency-request.ts'
 import { holdResponse, sendReply, toReplyHeaders } from './idempotency-response.ts'
@@ -33,10 +33,7 @@ export function idempotency<Request extends IncomingMessage = IncomingMessage & 
   const gate = new Gate(options)
 
   async function keyed(req: Request, res: ServerResponse, next: () => unknown) {
-    if ('app' in req) {
-      makeCheapToExtend(req, 'url')
-      makeCheapToExtend(res, 'sendDate')
-    }
+    makeCheapToExtend(req, res)
     const { originalUrl = req.url as string, body } = req as { originalUrl?: string; body?: unknown }
     const entered = await gate.enter(req, factsOf(req, originalUrl, body))
     if (!(entered instanceof Exchange)) return res.headersSent || sendReply(res, entered)
