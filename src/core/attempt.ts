@@ -1,5 +1,4 @@
 import { timeoutError } from './abort.ts'
-import type { Ticket } from './breaker.ts'
 import type { Call } from './call.ts'
 import type { Failure } from './failure.ts'
 import type { Replica } from './replicas.ts'
@@ -33,8 +32,8 @@ export class Attempt<T = unknown> extends Scope {
   /** The status of an HTTP answer, for events. */
   status: number | undefined
   replica: Replica | undefined
-  ticket: Ticket | undefined
-  replicaTicket: Ticket | undefined
+  ticket: number | undefined
+  replicaTicket: number | undefined
   #controller: AbortController | undefined
   #abortReason: unknown
   #supersededUntil: number | undefined

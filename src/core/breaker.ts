@@ -1,5 +1,3 @@
-import { type Link, List } from './list.ts'
-
 export interface BreakerOptions {
   /** Transient failures in a row that open it. Default 20. */
   failures?: number
@@ -14,11 +12,11 @@ export const BREAKER_DEFAULTS = { failures: 20, holdMs: 1000 }
 /** What an attempt says about the dependency's health. */
 export type Verdict = 'success' | 'failure' | 'neutral'
 
-/** An attempt in flight. */
-export interface Ticket extends Link<Ticket> {
-  readonly sequence: number
-  /** Failures sent between the pending attempt before this one and this one. */
-  failuresBefore: number
+/** Attempts sent one after another, all of which have ended and none with success. */
+interface Run {
+  readonly first: number
+  readonly last: number
+  readonly failures: number
 }
 
 /**
@@ -33,8 +31,8 @@ export class Breaker {
   readonly #holdMs: number
   readonly #cooldownMs: number | undefined
   readonly #random: () => number
-  readonly #pending = new List<Ticket>()
-  #failuresAfterPending = 0
+  /** By the ticket at either end. Each is taken when the attempt after it ends, so they never pile up. */
+  readonly #runs = new Map<number, Run>()
   #sent = 0
   /** Results up to here say nothing: a later attempt has succeeded, or the breaker has changed state since. */
   #staleUpTo = 0
@@ -58,35 +56,41 @@ export class Breaker {
     return true
   }
 
-  send(): Ticket {
-    const failuresBefore = this.#failuresAfterPending
-    const ticket: Ticket = { sequence: ++this.#sent, failuresBefore, previous: undefined, next: undefined }
-    this.#failuresAfterPending = 0
-    this.#pending.push(ticket)
-    return ticket
+  /** Gives an attempt its ticket: its place in the order sent. */
+  send(): number {
+    return ++this.#sent
   }
 
   /** Returns whether this result opened or closed the breaker. */
-  record(ticket: Ticket, verdict: Verdict, now: number): boolean {
-    const { next } = ticket
-    this.#pending.remove(ticket)
-    if (ticket.sequence <= this.#staleUpTo) return false
-    if (verdict === 'success') {
-      this.#staleUpTo = ticket.sequence
-      return this.isOpen && this.#toggle(now)
-    }
-    if (this.isOpen) return false
-    // With this attempt no longer pending, the runs on either side of it join.
-    const added = ticket.failuresBefore + (verdict === 'failure' ? 1 : 0)
-    if (next) next.failuresBefore += added
-    else this.#failuresAfterPending += added
-    return (next?.failuresBefore ?? this.#failuresAfterPending) >= this.#failures && this.#toggle(now)
+  record(ticket: number, verdict: Verdict, now: number): boolean {
+    const before = this.#takeRun(ticket - 1)
+    if (ticket <= this.#staleUpTo) return false
+    if (verdict !== 'success') return !this.isOpen && this.#join(before, ticket, verdict) && this.#toggle(now)
+    this.#staleUpTo = ticket
+    return this.isOpen && this.#toggle(now)
+  }
+
+  /** With this attempt no longer pending, the runs on either side of it join. Returns whether that is enough to open. */
+  #join(before: Run | undefined, ticket: number, verdict: Verdict): boolean {
+    const after = this.#takeRun(ticket + 1)
+    const failures = (before?.failures ?? 0) + (verdict === 'failure' ? 1 : 0) + (after?.failures ?? 0)
+    const run = { first: before?.first ?? ticket, last: after?.last ?? ticket, failures }
+    this.#runs.set(run.first, run).set(run.last, run)
+    return failures >= this.#failures
+  }
+
+  #takeRun(ticket: number): Run | undefined {
+    const run = this.#runs.size > 0 ? this.#runs.get(ticket) : undefined
+    if (!run) return
+    this.#runs.delete(run.first)
+    this.#runs.delete(run.last)
+    return run
   }
 
   #toggle(now: number): true {
     this.isOpen = !this.isOpen
     this.#staleUpTo = this.#sent
-    this.#failuresAfterPending = 0
+    this.#runs.clear()
     if (this.isOpen) {
       this.openedAt = this.nextProbeAt = now
       this.takeProbe(now)
