@@ -32,7 +32,8 @@ const SECOND_LOOK_MS = 1000
  * The retry loop. It runs on callbacks, so that a successful call needs no promise or timer of its own and the
  * simulator can run it synchronously. At any time a call is queued, in flight, asleep or settled.
  */
-export class Call<T = unknown> extends Timer implements Waiter {
+export class Call<T = unknown> implements Waiter {
+  readonly #timer = new Timer(this)
   readonly dependency: Dependency
   readonly settings: Settings
   readonly work: Work<T>
@@ -64,7 +65,6 @@ export class Call<T = unknown> extends Timer implements Waiter {
   #context: AsyncContext | undefined
 
   constructor(dependency: Dependency, settings: Settings, work: Work<T>, parent: Scope | undefined) {
-    super()
     this.dependency = dependency
     this.settings = settings
     this.work = work
@@ -133,7 +133,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
 
   /** Sets the timer again for the attempt in flight, whose deadline has moved. */
   watchAttempt(now: number): void {
-    if (this.#attempt) this.setTimer(this.settings.clock, this.#attempt.deadlineOn(this.settings.clock), now)
+    if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.deadlineOn(this.settings.clock), now)
   }
 
   admit(now: number): void {
@@ -159,7 +159,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
     attempt.allowedMs = dueAt - now
     this.#attempt = attempt
     this.dependency.begin(attempt, now)
-    this.setTimer(this.settings.clock, dueAt, now)
+    this.#timer.set(this.settings.clock, dueAt, now)
     try {
       this.work.send(attempt)
     } catch (error) {
@@ -203,7 +203,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
     const attempt = this.#attempt
     if (!attempt) return this.#inContext(() => this.#onWake?.(now))
     const dueAt = attempt.deadlineOn(this.settings.clock)
-    if (dueAt > now) return this.setTimer(this.settings.clock, dueAt, now)
+    if (dueAt > now) return this.#timer.set(this.settings.clock, dueAt, now)
     this.#inContext(() => {
       this.#attempt = undefined
       attempt.abandon()
@@ -245,7 +245,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
     const { dependency, settings } = this
     const proved = attempt.conclude(failure)
     this.#attempt = undefined
-    this.clearTimer()
+    this.#timer.clear()
     this.outcome = worstOutcome(this.outcome, proved?.outcome ?? (attempt.unsent ? 'not-sent' : 'unknown'))
     if (proved || isHeard(settings.onEvent)) this.history ??= new History()
     this.history?.add(attempt, proved, error, now)
@@ -303,7 +303,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
     if (this.result) return
     this.#context ??= captureContext()
     this.#onWake = onWake
-    this.setTimer(this.settings.clock, now + Math.min(ms, this.leftMs(now)), now)
+    this.#timer.set(this.settings.clock, now + Math.min(ms, this.leftMs(now)), now)
   }
 
   #inContext(run: () => void): void {
@@ -326,7 +326,7 @@ export class Call<T = unknown> extends Timer implements Waiter {
 
   #settle(result: CallEvent['result'], now: number): void {
     this.result = result
-    this.clearTimer()
+    this.#timer.clear()
     if (this.#place) this.dependency.queue.leave(this.#place)
     if (this.#signal) unwatchAbort(this.#signal, this)
     if (isHeard(this.settings.onEvent)) emit(this.settings.onEvent, reportOf(this, now))

@@ -26,7 +26,8 @@ const NEWEST_FIRST_AT = 0.5
 const SHED_AT = 0.7
 
 /** A waiter's place in the queue. */
-export class Place extends Timer implements Link<Place> {
+export class Place implements Link<Place> {
+  readonly timer = new Timer(this)
   previous: Place | undefined
   next: Place | undefined
   readonly waiter: Waiter
@@ -34,7 +35,6 @@ export class Place extends Timer implements Link<Place> {
   readonly #queue: Queue
 
   constructor(queue: Queue, waiter: Waiter, staleAt: number) {
-    super()
     this.#queue = queue
     this.waiter = waiter
     this.staleAt = staleAt
@@ -51,7 +51,8 @@ export class Place extends Timer implements Link<Place> {
  * It is first-in first-out, which is fair and sheds nothing of a burst that fits its deadline. Once the oldest waiter
  * has used half its time the backlog is real, and it serves the newest, whose callers are still there to hear back.
  */
-export class Queue extends Timer {
+export class Queue {
+  readonly #timer = new Timer(this)
   /** The most slots in use at once. */
   limit: number
   active = 0
@@ -66,7 +67,6 @@ export class Queue extends Timer {
 
   /** A `patient` queue sheds nothing: its waiters stay for all of their time, in any number. */
   constructor(clock: Clock, limit: number, breaker?: Breaker, patient = false) {
-    super()
     this.clock = clock
     this.limit = limit
     this.#breaker = breaker
@@ -91,7 +91,7 @@ export class Queue extends Timer {
     }
     const time = leftMs === Infinity ? TIME_WITHOUT_DEADLINE_MS : leftMs
     const place = new Place(this, waiter, this.#patient ? Infinity : now + time * NEWEST_FIRST_AT)
-    place.setTimer(this.clock, now + (this.#patient ? leftMs : open ? time * HELD_UNTIL : this.patienceMs(time)), now)
+    place.timer.set(this.clock, now + (this.#patient ? leftMs : open ? time * HELD_UNTIL : this.patienceMs(time)), now)
     this.#places.push(place)
     this.#schedule(now)
     return place
@@ -166,9 +166,9 @@ export class Queue extends Timer {
   }
 
   #remove(place: Place): void {
-    place.clearTimer()
+    place.timer.clear()
     this.#places.remove(place)
-    if (this.waiting === 0) this.clearTimer()
+    if (this.waiting === 0) this.#timer.clear()
   }
 
   #takeSlot(now: number): boolean {
@@ -192,6 +192,6 @@ export class Queue extends Timer {
     if (this.waiting === 0) return
     const turnAt = this.hasRoom() ? this.#nextTurnAt() : Infinity
     const holdEndsAt = this.#breaker?.isOpen && !this.#patient ? this.#breaker.holdsUntil : Infinity
-    this.setTimer(this.clock, Math.min(turnAt, holdEndsAt), now)
+    this.#timer.set(this.clock, Math.min(turnAt, holdEndsAt), now)
   }
 }

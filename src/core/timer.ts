@@ -15,21 +15,23 @@ class Scheduler {
 
   add(timer: Timer, now: number): void {
     this.#heap.add(timer)
-    if (timer.dueAt >= this.#armedFor) return
-    // Look again on the next turn of the event loop: calls that end before then never need a timer of their own.
+    if (timer.dueAt < this.#armedFor) this.#lookAgain(now)
+  }
+
+  remove(timer: Timer): void {
+    this.#heap.remove(timer)
+    if (this.#disarm && !this.#heap.first) this.#cancelWakeUp()
+  }
+
+  /** On the next turn of the event loop: calls that end before then never need a timer of their own. */
+  #lookAgain(now: number): void {
     this.#cancelWakeUp()
     this.#armedFor = -Infinity
     this.#clock.setTimer(() => this.#run(now), 0)
   }
 
-  remove(timer: Timer): void {
-    this.#heap.remove(timer)
-    if (!this.#heap.first) this.#cancelWakeUp()
-  }
-
   #cancelWakeUp(): void {
-    if (!this.#disarm) return
-    this.#disarm()
+    this.#disarm?.()
     this.#disarm = undefined
     this.#armedFor = Infinity
   }
@@ -42,8 +44,8 @@ class Scheduler {
     const turnStartedAt = read()
     try {
       for (let timer = this.#heap.first; timer && timer.dueAt <= turnStartedAt; timer = this.#heap.first) {
-        timer.clearTimer()
-        timer.onDue(read())
+        timer.clear()
+        timer.owner.onDue(read())
       }
     } finally {
       this.#arm(read())
@@ -59,38 +61,48 @@ class Scheduler {
 }
 
 const schedulers = new WeakMap<object, Scheduler>()
+let lastKey: object | undefined
+let last: Scheduler
 
 function schedulerOf(clock: Clock): Scheduler {
   // Installing or removing fake timers replaces `setTimeout`, and strands whatever the old one had armed.
   const key = clock === systemClock ? setTimeout : clock
-  let scheduler = schedulers.get(key)
-  if (!scheduler) {
-    scheduler = new Scheduler(clock)
-    schedulers.set(key, scheduler)
-  }
-  return scheduler
+  if (key === lastKey) return last
+  lastKey = key
+  last = schedulers.get(key) ?? new Scheduler(clock)
+  schedulers.set(key, last)
+  return last
 }
 
-/** Something with at most one wake-up pending. `onDue` runs in no particular async context. */
-export abstract class Timer implements Scheduled {
+export interface TimerOwner {
+  /** Runs in no particular async context. */
+  onDue(now: number): void
+}
+
+/** At most one pending wake-up. Its owner holds it rather than extends it, since V8 is slow to build a subclass. */
+export class Timer implements Scheduled {
   dueAt = Infinity
   order = 0
   heapIndex = -1
+  readonly owner: TimerOwner
   #scheduler: Scheduler | undefined
 
-  abstract onDue(now: number): void
+  constructor(owner: TimerOwner) {
+    this.owner = owner
+  }
 
   /** Replaces any pending wake-up. */
-  setTimer(clock: Clock, at: number, now: number): void {
-    this.clearTimer()
+  set(clock: Clock, at: number, now: number): void {
+    this.clear()
     if (at === Infinity) return
     this.dueAt = at
     this.#scheduler = schedulerOf(clock)
     this.#scheduler.add(this, now)
   }
 
-  clearTimer(): void {
-    this.#scheduler?.remove(this)
+  clear(): void {
+    if (!this.#scheduler) return
+    this.#scheduler.remove(this)
     this.#scheduler = undefined
   }
 }

@@ -2,21 +2,25 @@ import { systemClock } from '../core/clock.ts'
 import { Timer } from '../core/timer.ts'
 
 /** Calls back after a stretch of silence. Noting a sign of life costs one reading of the clock. */
-export class Idle extends Timer {
+export class Idle {
+  readonly #timer = new Timer(this)
   readonly #limitMs: number
   readonly #onIdle: () => void
   #aliveAt = 0
 
   constructor(limitMs: number, onIdle: () => void) {
-    super()
     this.#limitMs = limitMs
     this.#onIdle = onIdle
   }
 
   start(): this {
     this.touch()
-    this.setTimer(systemClock, this.#aliveAt + this.#limitMs, this.#aliveAt)
+    this.#timer.set(systemClock, this.#aliveAt + this.#limitMs, this.#aliveAt)
     return this
+  }
+
+  stop(): void {
+    this.#timer.clear()
   }
 
   touch(): void {
@@ -25,7 +29,7 @@ export class Idle extends Timer {
 
   onDue(now: number): void {
     const dueAt = this.#aliveAt + this.#limitMs
-    if (dueAt > now) this.setTimer(systemClock, dueAt, now)
+    if (dueAt > now) this.#timer.set(systemClock, dueAt, now)
     else this.#onIdle()
   }
 }

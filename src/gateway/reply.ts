@@ -119,7 +119,7 @@ export class Reply implements Recipient {
   /** The connection has taken all of the response, or has gone. */
   onClose(): void {
     this.#over = true
-    this.#idle?.clearTimer()
+    this.#idle?.stop()
     if (!this.complete) this.source?.cancel()
   }
 

@@ -21,7 +21,8 @@ const HELD_BYTES = 64 * 1024
 const DRAIN_MS = 1000
 
 /** One request on one connection to an upstream. Its answer waits here until it is delivered or discarded. */
-export class Trip extends Timer implements Dispatcher.DispatchHandler {
+export class Trip implements Dispatcher.DispatchHandler {
+  readonly #timer = new Timer(this)
   readonly attempt: Attempt<Trip>
   head: Head | undefined
   readonly #sender: Sender
@@ -38,7 +39,6 @@ export class Trip extends Timer implements Dispatcher.DispatchHandler {
   #upgraded: Duplex | undefined
 
   constructor(attempt: Attempt<Trip>, sender: Sender) {
-    super()
     this.attempt = attempt
     this.#sender = sender
   }
@@ -90,7 +90,7 @@ export class Trip extends Timer implements Dispatcher.DispatchHandler {
   expireIn(ms: number): void {
     const { clock } = this.attempt
     const now = clock.now()
-    this.setTimer(clock, now + ms, now)
+    this.#timer.set(clock, now + ms, now)
   }
 
   onDue(): void {
@@ -151,7 +151,7 @@ export class Trip extends Timer implements Dispatcher.DispatchHandler {
   }
 
   #begin(head: Head): void {
-    this.clearTimer()
+    this.#timer.clear()
     this.head = head
     this.attempt.status = head.status
     this.#sender.onHead(this, head)
@@ -160,7 +160,7 @@ export class Trip extends Timer implements Dispatcher.DispatchHandler {
   #end(): Connection | undefined {
     const connection = this.#connection
     this.#connection = undefined
-    this.clearTimer()
+    this.#timer.clear()
     return connection
   }
 }

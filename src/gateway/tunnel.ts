@@ -17,7 +17,7 @@ export function tunnel(client: Duplex, upstream: Duplex, headers: HeaderList, id
   const join = (from: Duplex, to: Duplex) => {
     from.on('data', () => idle.touch())
     from.on('error', () => to.destroy())
-    from.on('close', () => (to.destroyed ? idle.clearTimer() : to.end(() => to.destroy())))
+    from.on('close', () => (to.destroyed ? idle.stop() : to.end(() => to.destroy())))
     from.pipe(to)
   }
   client.write(formatHead('101 Switching Protocols', ['connection', 'upgrade', 'upgrade', 'websocket', ...headers]))

@@ -122,7 +122,7 @@ export class Upload {
   hold(): void {
     this.#offered = this.#sink = undefined
     this.#message.pause()
-    this.#idle.clearTimer()
+    this.#idle.stop()
   }
 
   /** No further attempt will be made. */
@@ -136,7 +136,7 @@ export class Upload {
   /** The exchange is over. */
   close(): void {
     this.release()
-    this.#idle.clearTimer()
+    this.#idle.stop()
     this.#message.off('data', this.#onData).off('end', this.#onEnd)
   }
 
@@ -177,7 +177,7 @@ export class Upload {
     // HTTP/2 ends the body of a stream that was reset as if it were whole.
     if (aborted) return
     this.complete = true
-    this.#idle.clearTimer()
+    this.#idle.stop()
     this.#sink?.push(null)
     this.onComplete?.()
     this.#ready()

@@ -8,7 +8,8 @@ import type { Visit } from './visit.ts'
 const WIND_DOWN_MS = 1000
 
 /** One request's turn at one guard: first a place in the queue, then a slot. Its timer takes back a forgotten slot. */
-export class Pass extends Timer implements Waiter {
+export class Pass implements Waiter {
+  readonly #timer = new Timer(this)
   readonly guard: Guard
   readonly #visit: Visit
   readonly #entrant: Entrant
@@ -18,7 +19,6 @@ export class Pass extends Timer implements Waiter {
   #hasSlot = false
 
   constructor(guard: Guard, visit: Visit, entrant: Entrant) {
-    super()
     this.guard = guard
     this.#visit = visit
     this.#entrant = entrant
@@ -39,7 +39,7 @@ export class Pass extends Timer implements Waiter {
       return queue.release(now)
     }
     this.#hasSlot = true
-    this.setTimer(settings.clock, now + settings.maxHoldMs, now)
+    this.#timer.set(settings.clock, now + settings.maxHoldMs, now)
     this.#resume(() => this.#entrant.admit())
   }
 
@@ -57,14 +57,14 @@ export class Pass extends Timer implements Waiter {
     this.leaveQueue()
     if (!this.#hasSlot) return
     this.#hasSlot = false
-    this.clearTimer()
+    this.#timer.clear()
     this.guard.queue.release(this.guard.settings.clock.now(), this)
   }
 
   endSoon(): void {
     const { clock } = this.guard.settings
     const now = clock.now()
-    if (this.#hasSlot) this.setTimer(clock, Math.min(this.dueAt, now + WIND_DOWN_MS), now)
+    if (this.#hasSlot) this.#timer.set(clock, Math.min(this.#timer.dueAt, now + WIND_DOWN_MS), now)
   }
 
   onDue(): void {

@@ -56,7 +56,7 @@ export class AdaptiveQueue extends Queue {
     const leftMs = (place.waiter.note as Ticket).deadline - now
     this.isWaiving = state === 'trial' && leftMs > latencyMs
     const spareMs = leftMs - this.#marginMs
-    if (spareMs >= 1 && !this.hasRoom()) return place.setTimer(this.clock, now + spareMs, now)
+    if (spareMs >= 1 && !this.hasRoom()) return place.timer.set(this.clock, now + spareMs, now)
     super.expire(place, now)
     this.isWaiving = false
   }
