@@ -7,15 +7,14 @@
 // do in it. Recovery is how long after the fault the last call to be lost was made, watched for 3 s.
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
 import { createServer } from 'node:http'
-import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { createFetch, timeLeft } from 'stormless'
 import { guard } from 'stormless/node'
 import { faultyServer, seededRandom } from 'stormless/testing'
 import { printTable } from './support/measure.js'
 import { DEADLINE_MS, WORKERS } from './support/overload.js'
+import { startStormless } from './support/processes.js'
 
 const THREE = { attempts: 3, backoff: { baseMs: 5 } }
 const OFF = { layer: 'every', budget: false, breaker: false }
@@ -109,30 +108,23 @@ const OURS = { 'at the guard': 'stormless', 'at the client': 'limited', 'at the 
 const PEERS = { ky: 'ky', 'p-retry': 'p-retry' }
 const play = (...args) => fork(join(import.meta.dirname, 'support/overload.js'), args.map(String))
 
-async function startGateway(servers, folder) {
-  const { server, url } = await listen()
-  await once(server.close(), 'close')
-  const file = join(folder, 'gateway.json')
-  const routes = [{ path: '/', upstream: 'dependency', deadlineMs: DEADLINE_MS }]
-  const upstreams = { dependency: { servers, concurrency: WORKERS } }
-  writeFileSync(file, JSON.stringify({ listen: new URL(url).host, upstreams, routes }))
-  const stdio = ['ignore', 'ignore', 'inherit', 'ipc']
-  return { url, child: fork(new URL('cli.js', import.meta.resolve('stormless')), ['gateway', file], { stdio }) }
-}
+const startGateway = (servers) =>
+  startStormless({
+    upstreams: { dependency: { servers, concurrency: WORKERS } },
+    routes: [{ path: '/', upstream: 'dependency', deadlineMs: DEADLINE_MS }],
+  })
 
 async function contend(scenario, [contender, clientName]) {
-  const folder = mkdtempSync(join(tmpdir(), 'stormless-bench-'))
   const dependency = play('dependency', contender === 'at the guard')
   const [url] = await once(dependency, 'message')
-  const gateway = contender === 'at the gateway' ? await startGateway(url, folder) : undefined
+  const gateway = contender === 'at the gateway' ? await startGateway(url) : undefined
   const client = play('client', clientName, scenario, gateway?.url ?? url)
   await once(client, 'message')
   if (scenario === 'slow') dependency.send('slow down')
   client.send('go')
   const [result] = await once(client, 'message')
-  gateway?.child.kill('SIGKILL')
+  await gateway?.stop()
   dependency.kill()
-  rmSync(folder, { recursive: true })
   return { contender: contender in OURS ? `concurrency ${contender}` : contender, ...result }
 }
 

@@ -7,10 +7,10 @@ import { createClient } from 'redis'
 import { policy } from 'stormless'
 import { redisBudget } from 'stormless/stores'
 import { seededRandom } from 'stormless/testing'
-import { tsImport } from 'tsx/esm/api'
 import { printTable } from './support/measure.js'
+import { source } from './support/processes.js'
 
-const { hasRedis, startRedis } = await tsImport('../test/support/redis.ts', import.meta.url)
+const { hasRedis, startRedis } = await source('test/support/redis.ts')
 if (!hasRedis()) process.exit()
 
 const [CLIENTS, CALLS_EACH, GAP_MS] = [50, 100, 50]

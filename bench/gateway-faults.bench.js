@@ -12,8 +12,8 @@ import { pipeline } from 'node:stream/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { faultyServer } from 'stormless/testing'
 import { Agent, request } from 'undici'
-import { megabytes, source, startStormless } from './gateway/processes.js'
 import { printTable } from './support/measure.js'
+import { megabytes, source, startStormless } from './support/processes.js'
 
 const { runLoad } = await source('src/lab/load.ts')
 const dispatcher = new Agent()

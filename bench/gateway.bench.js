@@ -1,17 +1,16 @@
-// CPU time for each request that a proxy passes on. Name cases to run only those: node bench/gateway.bench.js small
-//
-// Method. wrk keeps 32 connections busy through one proxy at a time, to an nginx that answers from memory. Each proxy is
-// one process with keep-alive on both sides and no access log; stormless runs as its command does, with every default
-// protection on. The figure is the process's user and kernel time, all threads, divided by the requests answered: the
-// median of three rounds (seven in the first case) after a warm-up, with the proxies taking turns. Any failed request
-// ends the run.
-import { execFile } from 'node:child_process'
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { promisify } from 'node:util'
-import { cpuMicroseconds, findProgram, scratchFolder, source, startNode, startStormless } from './gateway/processes.js'
 import { median, printTable } from './support/measure.js'
+import {
+  cpuMicroseconds,
+  findProgram,
+  scratchFolder,
+  source,
+  startNode,
+  startStormless,
+  wrk,
+} from './support/processes.js'
 
 const { hasNginx, startNginx } = await source('test/support/nginx.ts')
 if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
@@ -20,7 +19,7 @@ if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
 }
 
 const MIB = 1 << 20
-const PEER = fileURLToPath(new URL('gateway/peer.js', import.meta.url))
+const PEER = fileURLToPath(new URL('support/proxy-peer.js', import.meta.url))
 const CASES = {
   small: { title: 'Small body, 1 route', routes: 1, path: 'small', rounds: 7 },
   routes: { title: 'Small body, 1,000 routes', routes: 1000, path: 'small' },
@@ -65,12 +64,10 @@ const CONTENDERS = {
     ),
 }
 
-async function measure({ name, url, pid }, { routes, path, post }, seconds) {
-  const options = ['-t1', '-c32', `-d${seconds}s`, '--timeout', '10s', ...(post ? ['-s', postScript] : [])]
+async function measure({ url, pid }, { routes, path, post }, seconds) {
   const before = cpuMicroseconds(pid)
-  const { stdout } = await promisify(execFile)('wrk', [...options, `${url}/r${routes - 1}/${path}`])
-  if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`${name} failed requests:\n${stdout}`)
-  return (cpuMicroseconds(pid) - before) / Number(/(\d+) requests in/.exec(stdout)[1])
+  const answered = await wrk(`${url}/r${routes - 1}/${path}`, seconds, ...(post ? ['-s', postScript] : []))
+  return (cpuMicroseconds(pid) - before) / answered
 }
 
 const asked = process.argv.slice(2)
@@ -95,5 +92,4 @@ try {
   }
 } finally {
   await upstream.stop()
-  rmSync(folder, { recursive: true })
 }

@@ -12,12 +12,12 @@ import { fork } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
 import { once } from 'node:events'
 import { join } from 'node:path'
-import { tsImport } from 'tsx/esm/api'
 import { Pool } from 'undici'
 import { median, printTable } from './support/measure.js'
+import { source } from './support/processes.js'
 
-const { startPostgres } = await tsImport('../test/support/postgres.ts', import.meta.url)
-const { durableBackends } = await tsImport('../test/support/stores.ts', import.meta.url)
+const { startPostgres } = await source('test/support/postgres.ts')
+const { durableBackends } = await source('test/support/stores.ts')
 const [sqlite, postgres, redis] = durableBackends
 const syncedPostgres = { ...postgres, start: () => startPostgres({ fsync: true }) }
 const nothing = { available: true, start: () => ({ url: '', stop() {} }) }

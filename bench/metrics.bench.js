@@ -5,15 +5,22 @@
 // turns of 50 ms, each running while the others are suspended. The figure is a process's user and kernel time divided
 // by the requests answered, after a warm-up: the median of several fresh starts. A gateway with an admin port is scraped
 // once a round, and must have counted every request. Logs go to a file. A second gateway with nothing on shows the noise.
-import { execFile, spawn } from 'node:child_process'
-import { openSync, rmSync, writeFileSync } from 'node:fs'
+import { spawn } from 'node:child_process'
+import { openSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as delay } from 'node:timers/promises'
-import { promisify } from 'node:util'
-import { cpuMicroseconds, findProgram, scratchFolder, source, terminate } from './gateway/processes.js'
 import { median, printTable } from './support/measure.js'
+import {
+  CLI,
+  cpuMicroseconds,
+  findProgram,
+  freePort,
+  scratchFolder,
+  source,
+  terminate,
+  wrk,
+} from './support/processes.js'
 
-const { freePort } = await source('test/support/programs.ts')
 const { hasNginx, startNginx } = await source('test/support/nginx.ts')
 if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
   console.log('Skipped: this needs Linux, wrk and nginx (apt install wrk nginx).')
@@ -25,7 +32,6 @@ const STARTS = 9
 const WARM_UP_SECONDS = [3, 3, 4]
 const ROUND_SECONDS = 8
 const TURN_MS = 50
-const CLI = join(import.meta.dirname, '../dist/cli.js')
 const SETTINGS = {
   'nothing on': { log: { level: 'silent' } },
   'nothing on, again': { log: { level: 'silent' } },
@@ -58,10 +64,7 @@ async function start([name, { admin, log }]) {
 }
 
 async function load(gateway, seconds) {
-  const options = ['-t1', '-c32', `-d${seconds}s`, '--timeout', '10s', `http://127.0.0.1:${gateway.listen}/`]
-  const { stdout } = await promisify(execFile)('wrk', options)
-  if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`${gateway.name} failed requests:\n${stdout}`)
-  const answered = Number(/(\d+) requests in/.exec(stdout)[1])
+  const answered = await wrk(`http://127.0.0.1:${gateway.listen}/`, seconds)
   gateway.answered += answered
   return answered
 }
@@ -101,7 +104,6 @@ try {
   }
 } finally {
   await Promise.all([stopAll(), upstream.stop()])
-  rmSync(folder, { recursive: true })
 }
 
 const percent = (name, base) => `${((median(rounds.map((costs) => costs[name] / costs[base])) - 1) * 100).toFixed(1)}%`

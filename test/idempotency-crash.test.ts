@@ -1,7 +1,7 @@
 // Keyed charges go from createFetch through the gateway to two services, while responses are dropped and processes get
 // SIGKILL. The seed fixes who is killed, at which charge, and which responses are dropped; timing is the machine's.
 // The full run: CRASH_CHARGES=2000 CRASH_SEED=1 npx vitest run test/idempotency-crash.test.ts
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
@@ -43,7 +43,6 @@ async function startSystem(backend, keptBy) {
   onTestFinished(async () => {
     await Promise.all(processes.map((each) => each.kill()))
     await store.stop()
-    rmSync(folder, { recursive: true })
   })
   writeFileSync(ledger, '')
   if (transaction) await query(store.url, 'CREATE TABLE charges (key text, id text)')

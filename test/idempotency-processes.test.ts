@@ -1,6 +1,6 @@
 // Keys across real processes, on every store that outlives one.
 import { randomUUID } from 'node:crypto'
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
@@ -10,7 +10,8 @@ import { openStore } from '../src/stores/open.ts'
 import { listUnknown, resolveUnknown, runOnce } from '../src/stores.ts'
 import { readLedger, startChargeService } from './support/charges.ts'
 import { scratchFolder } from './support/programs.ts'
-import { durableBackends, EVENTUALLY, latch, PATIENT } from './support/stores.ts'
+import { durableBackends, PATIENT } from './support/stores.ts'
+import { EVENTUALLY, latch } from './support/waiting.ts'
 
 const patientFetch = createFetch({ deadlineMs: 40_000, breaker: false })
 const post = (service, key, { send = patientFetch, path = '/pay', headers = {} } = {}) =>
@@ -36,7 +37,6 @@ for (const { name, available, start } of durableBackends) {
       return async () => {
         await Promise.all([opened.close(), ...pair.map((service) => service.kill())])
         await backend.stop()
-        rmSync(folder, { recursive: true })
       }
     })
 

@@ -1,6 +1,6 @@
 // The proxies, each a process of its own. `start` takes lists of servers, and serves list `i` under `/i/`.
 import { once } from 'node:events'
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -14,14 +14,13 @@ const haproxy = findProgram('haproxy', ['/usr/sbin'])
 const hostOf = (url) => new URL(url).host
 const each = (items, write) => items.map(write).join('\n')
 
-async function startWithFile(name, text, start) {
-  const folder = scratchFolder('storm')
-  const file = join(folder, name)
+function startWithFile(name, text, start) {
+  const file = join(scratchFolder('storm'), name)
   return onFreePort(async (port) => {
     writeFileSync(file, text(port))
     const child = await start(file, port)
     return { url: `http://127.0.0.1:${port}`, stop: () => terminate(child) }
-  }).finally(() => rmSync(folder, { recursive: true }))
+  })
 }
 
 const nginx = (about, serverOptions) => ({

@@ -3,8 +3,9 @@ import { once } from 'node:events'
 import { readFileSync, writeFileSync } from 'node:fs'
 import { expect, onTestFinished, test } from 'vitest'
 import { writeFiles } from '../../test/support/files.ts'
-import { ask, oneRoute, until } from '../../test/support/gateway.ts'
+import { ask, oneRoute } from '../../test/support/gateway.ts'
 import { faulty, serve } from '../../test/support/http.ts'
+import { until } from '../../test/support/waiting.ts'
 
 function run(...args) {
   const child = spawn(process.execPath, ['--import', 'tsx', 'src/cli.ts', 'gateway', ...args])

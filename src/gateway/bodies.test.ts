@@ -3,8 +3,9 @@ import { once } from 'node:events'
 import { buffer } from 'node:stream/consumers'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describe, expect, test } from 'vitest'
-import { ask, dial, frozenGatewayTo, gatewayTo, open, read, until } from '../../test/support/gateway.ts'
+import { ask, dial, frozenGatewayTo, gatewayTo, open, read } from '../../test/support/gateway.ts'
 import { faulty, serve } from '../../test/support/http.ts'
+import { until } from '../../test/support/waiting.ts'
 
 const QUICK = { backoff: { baseMs: 1, capMs: 1 } }
 const CHUNKED = { 'transfer-encoding': 'chunked' }

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest'
-import { ask, frozenGatewayTo, gatewayTo, open, until } from '../../test/support/gateway.ts'
+import { ask, frozenGatewayTo, gatewayTo, open } from '../../test/support/gateway.ts'
 import { faulty, serve } from '../../test/support/http.ts'
+import { until } from '../../test/support/waiting.ts'
 
 const THRICE = { attempts: 3, backoff: { baseMs: 1, capMs: 1 } }
 const TRUSTING = { trustedProxies: ['127.0.0.0/8'] }

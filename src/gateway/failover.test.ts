@@ -1,8 +1,9 @@
 import { once } from 'node:events'
 import { createServer } from 'node:net'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { ask, frozenGatewayTo, gatewayOf, gatewayTo, oneRoute, open, until } from '../../test/support/gateway.ts'
+import { ask, frozenGatewayTo, gatewayOf, gatewayTo, oneRoute, open } from '../../test/support/gateway.ts'
 import { closedServer, faulty, serve } from '../../test/support/http.ts'
+import { until } from '../../test/support/waiting.ts'
 
 const QUICK = { backoff: { baseMs: 1, capMs: 1 } }
 const POST = { method: 'POST', body: 'pay' }

@@ -1,8 +1,9 @@
 import { once } from 'node:events'
 import { Agent } from 'node:http'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { ask, dial, gatewayTo, oneRoute, open, read, until } from '../../test/support/gateway.ts'
+import { ask, dial, gatewayTo, oneRoute, open, read } from '../../test/support/gateway.ts'
 import { faulty, serve } from '../../test/support/http.ts'
+import { until } from '../../test/support/waiting.ts'
 import { parseConfig } from '../config/load.ts'
 
 const reload = (gateway, ...config) => gateway.reload(parseConfig(oneRoute(...config)))

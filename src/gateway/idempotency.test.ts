@@ -1,9 +1,9 @@
 import { text } from 'node:stream/consumers'
 import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { closedServer, serve } from '../../test/support/http.ts'
-import { freePort } from '../../test/support/programs.ts'
 import { hasRedis, startRedis } from '../../test/support/redis.ts'
-import { durableBackends, EVENTUALLY, latch } from '../../test/support/stores.ts'
+import { durableBackends } from '../../test/support/stores.ts'
+import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
 import { parseConfig } from '../config/load.ts'
 import { startGateway } from './gateway.ts'
 
@@ -150,7 +150,7 @@ for (const backend of durableBackends) {
 test.each(['postgres', 'redis'])('with %s down it starts, and refuses only keyed requests', async (scheme) => {
   vi.spyOn(console, 'error').mockImplementation(() => {})
   const { url } = await serve((_req, res) => res.end())
-  const { post } = await start(configOf(url, { store: `${scheme}://127.0.0.1:${await freePort()}` }))
+  const { post } = await start(configOf(url, { store: `${scheme}://127.0.0.1:${(await closedServer()).port}` }))
   expect(await problemOf(await post())).toBe('503 store-down')
   expect((await post({ key: '' })).status).toBe(200)
 })

@@ -1,22 +1,22 @@
 import { once } from 'node:events'
-import { readFileSync, rmSync } from 'node:fs'
+import { readFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { connect, constants } from 'node:http2'
 import { createServer as createTlsServer, get } from 'node:https'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { connect as connectTls } from 'node:tls'
-import { afterAll, describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
 import { writeCertificate } from '../../test/support/certificate.ts'
-import { ask, dial, gatewayTo, oneRoute, speak, until } from '../../test/support/gateway.ts'
+import { ask, dial, gatewayTo, oneRoute, speak } from '../../test/support/gateway.ts'
 import { closedServer, faulty, serve } from '../../test/support/http.ts'
 import { scratchFolder } from '../../test/support/programs.ts'
+import { until } from '../../test/support/waiting.ts'
 import { parseConfig } from '../config/load.ts'
 import { startGateway } from './gateway.ts'
 
 const folder = scratchFolder('gateway')
-afterAll(() => rmSync(folder, { recursive: true }))
 const [shop, blog] = ['shop.test', 'blog.test'].map((name) => writeCertificate(folder, name))
 const trust = { ca: readFileSync(shop.cert), servername: 'shop.test' }
 const SECURE = { listen: { address: 0, tls: [shop, blog] } }

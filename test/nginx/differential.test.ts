@@ -1,4 +1,4 @@
-import { readFileSync, rmSync } from 'node:fs'
+import { readFileSync } from 'node:fs'
 import fc from 'fast-check'
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { writeCertificate } from '../support/certificate.ts'
@@ -210,7 +210,7 @@ describe.skipIf(!hasNginx())('beside real nginx', () => {
     const names = ['one.test', 'two.test']
     for (const name of names) writeCertificate(folder, name)
     const secure = await startProxies((port) => names.map((name) => server(name, port)).join('\n'))
-    onTestFinished(() => secure.stop().then(() => rmSync(folder, { recursive: true })))
+    onTestFinished(secure.stop)
 
     for (const [host, certificate] of [
       ['two.test', 'two.test'],

@@ -1,6 +1,6 @@
 // Puts one site behind real nginx, behind the gateway, and behind the gateway running the YAML printed from it.
 import { once } from 'node:events'
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { createServer, type IncomingMessage, request } from 'node:http'
 import { request as secureRequest } from 'node:https'
 import { connect } from 'node:net'
@@ -120,7 +120,6 @@ export async function startProxies(site: (port: number) => string) {
     },
     async stop() {
       await Promise.all([nginx.stop(), gateway.stop(), yaml.stop()])
-      rmSync(folder, { recursive: true, force: true })
     },
   }
 }

@@ -1,6 +1,5 @@
 import { randomInt } from 'node:crypto'
 import { on, once } from 'node:events'
-import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { launch, scratchFolder } from '../support/programs.ts'
@@ -18,8 +17,7 @@ const argumentsOf = (hop) =>
 /** The example chain as four probed processes, each of which can be killed and come back on its port. */
 export class Chain {
   url = ''
-  #folder = scratchFolder('soak')
-  #env = { ...process.env, KEYS_FILE: join(this.#folder, 'keys.db') }
+  #env = { ...process.env, KEYS_FILE: join(scratchFolder('soak'), 'keys.db') }
   #running = new Map()
   #listener
 
@@ -73,7 +71,6 @@ export class Chain {
 
   async close() {
     await Promise.all(Array.from(this.#running.keys(), (hop) => this.kill(hop)))
-    rmSync(this.#folder, { recursive: true })
   }
 
   // Below the ports that the system hands out, so that nobody is given this one while its process is dead.

@@ -6,8 +6,8 @@ import { parseConfig } from '../../src/config/load.ts'
 import { withAdmin } from '../../src/gateway/admin/server.ts'
 import { startInstance } from '../../src/gateway/instance.ts'
 import { writeFiles } from './files.ts'
-import { until } from './gateway.ts'
 import { findProgram, isInstalled } from './programs.ts'
+import { until } from './waiting.ts'
 
 export const promtool = findProgram('promtool')
 export const hasPromtool = () => isInstalled(promtool, 'promtool', 'apt-get install prometheus')

@@ -1,22 +1,18 @@
-// Small real stacks for the drill to judge.
-import { once } from 'node:events'
 import { createServer } from 'node:http'
-import { onTestFinished } from 'vitest'
+import { serve } from './http.ts'
 import { onFreePort } from './programs.ts'
 
 /** Starts a service that answers 200 if `call` resolves and `failure` if it rejects. Gives its URL. */
 export async function startService(call, { failure = 503, middleware = (_req, _res, next) => next() } = {}) {
-  const server = createServer({ keepAliveTimeout: 0 }, (request, response) =>
+  const handle = (request, response) =>
     middleware(request, response, () =>
       Promise.resolve(call(request)).then(
         () => response.end('ok'),
         () => response.writeHead(failure).end(),
       ),
-    ),
-  )
-  await once(server.listen(0, '127.0.0.1'), 'listening')
-  onTestFinished(() => server.close().closeAllConnections())
-  return `http://127.0.0.1:${server.address().port}/`
+    )
+  const { url } = await serve(handle, (handler) => createServer({ keepAliveTimeout: 0 }, handler))
+  return `${url}/`
 }
 
 /** Reads the whole response, and rejects unless it is a success. */

@@ -99,10 +99,3 @@ export const FRAMEWORKS = [
   framework('Fastify', fastifyGuard, onFastify),
   framework('Hono', honoGuard, onHono),
 ]
-
-/** A promise with its `resolve`, for holding a handler until the test lets it go. */
-export function latch<T = void>() {
-  let open: (value: T) => void
-  const promise = new Promise<T>((resolve) => (open = resolve))
-  return Object.assign(promise, { open })
-}

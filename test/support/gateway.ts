@@ -2,13 +2,10 @@ import { once } from 'node:events'
 import { request } from 'node:http'
 import { connect } from 'node:net'
 import { buffer } from 'node:stream/consumers'
-import { onTestFinished, vi } from 'vitest'
+import { onTestFinished } from 'vitest'
 import { parseConfig } from '../../src/config/load.ts'
 import { startGateway } from '../../src/gateway/gateway.ts'
 import { VirtualClock } from '../../src/lab/virtual-clock.ts'
-
-/** Waits for something that has no event. */
-export const until = (check) => vi.waitFor(check, { timeout: 30_000, interval: 5 })
 
 /** A gateway on a free port that closes with the test. `accesses` and `events` fill as it runs. */
 export async function gatewayOf(input, options = {}) {

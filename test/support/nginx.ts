@@ -1,4 +1,4 @@
-import { rmSync, writeFileSync } from 'node:fs'
+import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { findProgram, isInstalled, launch, onFreePort, scratchFolder, terminate } from './programs.ts'
 
@@ -32,9 +32,6 @@ export async function startNginx(http: (port: number) => string | Promise<string
     port,
     url: `http://127.0.0.1:${port}`,
     pid: child.pid,
-    async stop() {
-      await terminate(child)
-      rmSync(folder, { recursive: true, force: true })
-    },
+    stop: () => terminate(child),
   }
 }

@@ -91,9 +91,6 @@ server_reset_query_always = 1
   })
   return {
     url: urlOf(port),
-    async stop() {
-      await terminate(child)
-      rmSync(folder, { recursive: true, force: true })
-    },
+    stop: () => terminate(child),
   }
 }

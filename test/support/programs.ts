@@ -1,15 +1,15 @@
 // Runs real servers (databases, poolers) on loopback for one test file or benchmark.
 import { type ChildProcess, execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { chownSync, existsSync, mkdtempSync } from 'node:fs'
+import { chownSync, existsSync, mkdtempSync, rmSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
 import { tmpdir } from 'node:os'
 import { delimiter, join } from 'node:path'
 
 /** The path of a program on PATH or in one of `alsoIn`. */
 export function findProgram(name: string, alsoIn: string[] = []): string | undefined {
-  const folders = [...(process.env.PATH ?? '').split(delimiter), ...alsoIn]
-  return folders.map((folder) => join(folder, name)).find(existsSync)
+  const searched = [...(process.env.PATH ?? '').split(delimiter), ...alsoIn]
+  return searched.map((folder) => join(folder, name)).find(existsSync)
 }
 
 const reported = new Set<string>()
@@ -39,18 +39,24 @@ export function ordinaryUser(): { uid?: number; gid?: number } {
   return { uid: id('-u'), gid: id('-g') }
 }
 
-/** An empty folder that `ordinaryUser()` may write to. */
+const running = new Set<ChildProcess>()
+const folders: string[] = []
+
+/** Ends the programs that are still running, and removes every scratch folder. */
+export function cleanUp(): void {
+  for (const child of running) child.kill('SIGKILL')
+  for (const folder of folders.splice(0)) rmSync(folder, { recursive: true, force: true, maxRetries: 5 })
+}
+process.on('exit', cleanUp)
+
+/** An empty folder that `ordinaryUser()` may write to. It lasts until the test file, or the process, ends. */
 export function scratchFolder(name: string): string {
   const folder = mkdtempSync(join(tmpdir(), `stormless-${name}-`))
+  folders.push(folder)
   const { uid, gid } = ordinaryUser()
   if (uid !== undefined && gid !== undefined) chownSync(folder, uid, gid)
   return folder
 }
-
-const running = new Set<ChildProcess>()
-process.on('exit', () => {
-  for (const child of running) child.kill('SIGKILL')
-})
 
 /** Resolves once the program prints `ready`, and rejects with its output if it exits first. */
 export function launch(program: string, args: string[], ready: RegExp, options = {}): Promise<ChildProcess> {

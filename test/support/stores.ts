@@ -1,7 +1,7 @@
-import { mkdtempSync, rmSync } from 'node:fs'
-import { tmpdir } from 'node:os'
+import { rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { hasPostgres, startPostgres } from './postgres.ts'
+import { scratchFolder } from './programs.ts'
 import { hasRedis, startRedis } from './redis.ts'
 
 export interface Backend {
@@ -13,7 +13,7 @@ export interface Backend {
 }
 
 async function startSqlite(): Promise<Backend> {
-  const folder = mkdtempSync(join(tmpdir(), 'stormless-sqlite-'))
+  const folder = scratchFolder('sqlite')
   return { url: `sqlite:${join(folder, 'keys.db')}`, stop: async () => rmSync(folder, { recursive: true }) }
 }
 
@@ -26,15 +26,3 @@ export const durableBackends: { name: string; available: boolean; start(): Promi
 
 /** For tests that are not about a slow store, on a machine that may be slow. */
 export const PATIENT = { storeTimeoutMs: 30_000, onError() {} }
-
-/** For `vi.waitFor` and `expect.poll`. */
-export const EVENTUALLY = { timeout: 30_000, interval: 10 }
-
-/** A promise with its `resolve` on it, to hold work at a chosen point. */
-export function latch() {
-  let open: (value?: unknown) => void
-  const opened = new Promise((resolve) => {
-    open = resolve
-  })
-  return Object.assign(opened, { open })
-}

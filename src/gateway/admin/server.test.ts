@@ -2,8 +2,9 @@ import { spawnSync } from 'node:child_process'
 import { expect, test } from 'vitest'
 import { command, hasPromtool, promtool, watched } from '../../../test/support/admin.ts'
 import { many } from '../../../test/support/engine.ts'
-import { ask, oneRoute, open, until } from '../../../test/support/gateway.ts'
+import { ask, oneRoute, open } from '../../../test/support/gateway.ts'
 import { faulty, serve } from '../../../test/support/http.ts'
+import { until } from '../../../test/support/waiting.ts'
 import { seededRandom } from '../../lab/random.ts'
 
 const QUICK = { backoff: { baseMs: 2, capMs: 10 }, deadlineMs: 60_000 }

@@ -1,6 +1,6 @@
 import { stripVTControlCharacters } from 'node:util'
 import { expect, test } from 'vitest'
-import { until } from '../../../test/support/gateway.ts'
+import { until } from '../../../test/support/waiting.ts'
 import { axis, bars } from './chart.ts'
 import { runDemo } from './demo.ts'
 import { runLive } from './live.ts'

@@ -1,13 +1,16 @@
-// Starts the programs that the gateway's benchmarks measure, and reads their CPU time and memory from Linux's /proc.
-import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+// Starts the programs that benchmarks measure, and reads their CPU time and memory from Linux's /proc.
+import { execFile } from 'node:child_process'
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
+import { promisify } from 'node:util'
 import { tsImport } from 'tsx/esm/api'
 
 export const source = (path) => tsImport(`../../${path}`, import.meta.url)
-export const { findProgram, launch, onFreePort, scratchFolder, terminate } = await source('test/support/programs.ts')
+export const { findProgram, freePort, launch, onFreePort, scratchFolder, terminate } =
+  await source('test/support/programs.ts')
 
-const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url))
+export const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url))
 
 /** A Node program, given its arguments for a free port. It must say when it is listening. */
 export const startNode = (argumentsFor) =>
@@ -17,12 +20,25 @@ export const startNode = (argumentsFor) =>
   })
 
 /** `stormless gateway`, with defaults for all that `config` leaves out. */
-export async function startStormless(config) {
-  const folder = scratchFolder('bench')
-  const file = join(folder, 'gateway.json')
+export function startStormless(config) {
+  const file = join(scratchFolder('bench'), 'gateway.json')
   writeFileSync(file, JSON.stringify(config))
-  const gateway = await startNode((port) => [CLI, 'gateway', file, '--listen', String(port)])
-  return { ...gateway, stop: () => gateway.stop().then(() => rmSync(folder, { recursive: true })) }
+  return startNode((port) => [CLI, 'gateway', file, '--listen', String(port)])
+}
+
+/** Keeps 32 connections busy, and gives the number of requests answered. Any that fails is an error. */
+export async function wrk(url, seconds, ...more) {
+  const { stdout } = await promisify(execFile)('wrk', [
+    '-t1',
+    '-c32',
+    `-d${seconds}s`,
+    '--timeout',
+    '10s',
+    ...more,
+    url,
+  ])
+  if (/Non-2xx|Socket errors/.test(stdout)) throw new Error(`Requests to ${url} failed:\n${stdout}`)
+  return Number(/(\d+) requests in/.exec(stdout)[1])
 }
 
 /** User and kernel time of all the process's threads. */

@@ -1,4 +1,4 @@
-// One of the other Node proxies: node peer.js NAME PORT UPSTREAM ROUTES. Each keeps its upstream connections alive.
+// One of the other Node proxies: node proxy-peer.js NAME PORT UPSTREAM ROUTES. Each keeps its upstream connections alive.
 import { once } from 'node:events'
 import { Agent, createServer } from 'node:http'
 
