@@ -1,5 +1,6 @@
 import { Command, Option } from 'commander'
-import { ConfigError, inspectConfig, isNginxFile } from '../config/load.ts'
+import { ConfigError } from '../config/error.ts'
+import { inspectConfig, isNginxFile } from '../config/load.ts'
 import { report } from '../config/report.ts'
 import { toYaml } from '../config/to-yaml.ts'
 

@@ -1,5 +1,4 @@
 import stripJsonComments from 'strip-json-comments'
-import type * as v from 'valibot'
 import {
   type Document,
   isAlias,
@@ -14,7 +13,7 @@ import {
 } from 'yaml'
 import { ConfigError, fail, type Place, type Problem } from './error.ts'
 import { readTextFile } from './text-file.ts'
-import { type Locate, type Path, validate } from './validate.ts'
+import type { Locate, Path } from './validate.ts'
 
 export type Environment = Record<string, string | undefined>
 
@@ -24,16 +23,9 @@ export interface Source {
 }
 
 /**
- * Reads a YAML or JSON file and checks it against `schema`. Throws a `ConfigError` with file, line and cause.
- *
- * @example const scenario = loadDocument('storm.yaml', v.strictObject({ rate: number }))
+ * Reads a YAML or JSON file. With `env`, `${NAME}` and `${NAME:-default}` are replaced inside values, so a variable
+ * cannot change the structure.
  */
-export function loadDocument<Schema extends v.GenericSchema>(file: string, schema: Schema): v.InferOutput<Schema> {
-  const { data, locate } = readDocument(file)
-  return validate(schema, data, locate)
-}
-
-/** With `env`, `${NAME}` and `${NAME:-default}` are replaced inside values, so a variable cannot change the structure. */
 export function readDocument(file: string, env?: Environment): Source {
   const lineCounter = new LineCounter()
   const placeOf = (offset = 0): Place => ({ file, line: lineCounter.linePos(offset).line })

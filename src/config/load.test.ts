@@ -6,7 +6,8 @@ import { describe, expect, test } from 'vitest'
 import { parse } from 'yaml'
 import { writeCertificate } from '../../test/support/certificate.ts'
 import { writeFiles } from '../../test/support/files.ts'
-import { ConfigError, loadConfig, parseConfig } from './load.ts'
+import { ConfigError } from './error.ts'
+import { loadConfig, parseConfig } from './load.ts'
 
 const SAMPLE = `listen: 127.0.0.1:8080
 upstreams:
@@ -131,7 +132,14 @@ describe('a fault is named with its line', () => {
     ['    deadlineMs: 2000', '  - { path: /resilient/, respond: close }', '10: routes[1]: matches the same requests'],
     ['path: /resilient/', 'regex: (', /^7: routes\[0\].regex: Invalid regular expression/],
     ['path: /resilient/', 'path: resilient/', '7: routes[0].path: must begin with /'],
-    ['path: /resilient/', 'path: /resilient/*', '7: routes[0].path: is a plain prefix'],
+    ['path: /resilient/', 'path: /resilient/*', /^7: routes\[0\].path: .*"\*".* the prefix \/resilient\/,/],
+    ['path: /resilient/', 'path: /users/:id', /":id" would match only itself; use the prefix \/users\/, or a regex/],
+    ['path: /resilient/', 'path: /users/*/orders', '"*" would match only itself'],
+    ['path: /resilient/', 'exact: /users/{id}/orders', '7: routes[0].exact: is plain text, so "{id}"'],
+    ['deadlineMs: 2000', 'idempotency: { store: "sqlite://keys.db", caller: a }', 'write sqlite:keys.db'],
+    ['deadlineMs: 2000', 'idempotency: { store: "sqlite:a", caller: a, maxRequestBytes: 1e9 }', 'from 1 to 268435456'],
+    ['deadlineMs: 2000', 'idempotency: { store: "sqlite:a", caller: a, ttlMs: 1e12 }', 'idempotency.ttlMs: must be'],
+    ['routes:', 'log: { summaryMs: 1e8 }\nroutes:', 'log.summaryMs: must be a whole number from 1 to 86400000'],
     [
       'upstream: orders',
       'upstream: order',
@@ -220,4 +228,8 @@ test.each(['host: *.example.com', 'host: *', 'host: [::1]:80'])('%s is told that
 
 test('TLS settings on an upstream that would get plain text are refused', () => {
   expect(complaint(SAMPLE.replace('concurrency: 20', 'tls: { servername: a }'))).toMatch(/^5: .*https:/)
+})
+
+test.each(['/:/websockets', '/:w:/', '/v1/jobs:cancel', '/at/12:30'])('the colon in %s is no parameter', (path) => {
+  expect(load(SAMPLE.replace('/resilient/', path)).routes[0].path).toBe(path)
 })

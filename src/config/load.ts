@@ -9,8 +9,6 @@ import { type GatewayInput, gatewaySchema } from './schema.ts'
 import type { GatewayConfig } from './types.ts'
 import { type Fault, type Path, placed, suggest, validate } from './validate.ts'
 
-export { ConfigError }
-
 export interface LoadOptions {
   /** Replaces the address of the file's only listener, or supplies one. */
   listen?: string

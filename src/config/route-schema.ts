@@ -1,5 +1,6 @@
 import * as v from 'valibot'
 import { BACKOFF_RULES, LAYERS, POLICY_RULES } from '../core/options.ts'
+import { BYTES, KEY_RULES } from '../idempotency/options.ts'
 import { parseTemplate } from './template.ts'
 import type { Route } from './types.ts'
 import { boolean, checked, mapOf, numberBy, numbersBy, oneOrMore, text, wholeNumber } from './values.ts'
@@ -16,7 +17,17 @@ export const CONNECTION_HEADERS = new Set(
 
 const off = v.optional(boolean, false)
 const on = v.optional(boolean, true)
-const path = v.pipe(v.string(), v.startsWith('/', 'must begin with /'))
+/** What other routers read as a parameter or a wildcard. Here it would match only itself. */
+const PLACEHOLDER = /\*|\{\w+\}|(?<=\/):[a-z_]\w*(?![\w:])/i
+
+function checkPlain(path: string): void {
+  const found = PLACEHOLDER.exec(path)
+  if (!found) return
+  const prefix = path.slice(0, found.index)
+  throw new Error(`is plain text, so "${found[0]}" would match only itself; use the prefix ${prefix}, or a regex`)
+}
+
+const path = v.pipe(v.string(), v.startsWith('/', 'must begin with /'), checked(checkPlain))
 const encoded = v.pipe(
   v.string(),
   v.regex(/^[!"$->@-~]*$/, 'must have spaces, ?, # and characters outside ASCII written as %XX'),
@@ -54,20 +65,19 @@ const fixedResponse = v.strictObject({
   location: v.optional(headerValue),
 })
 
+const { ttlMs, leaseMs, storeTimeoutMs, maxRunMs, maxResponseBytes } = KEY_RULES
+
 const storedIdempotency = v.strictObject({
   store: v.pipe(
     v.string(),
     v.regex(/^(sqlite:.|(postgres|postgresql|rediss?):\/\/)/, 'must be sqlite:FILE, postgres://… or redis://…'),
+    // It would be taken for a file in the root folder.
+    v.regex(/^(?!sqlite:\/\/[^/])/, 'takes no // before a file; write sqlite:keys.db or sqlite:/data/keys.db'),
   ),
   caller: oneOrMore(headerName),
   required: off,
   allowLoss: off,
-  ttlMs: v.optional(wholeNumber(1)),
-  leaseMs: v.optional(milliseconds),
-  storeTimeoutMs: v.optional(milliseconds),
-  maxRunMs: v.optional(milliseconds),
-  maxRequestBytes: v.optional(wholeNumber(1)),
-  maxResponseBytes: v.optional(wholeNumber(1)),
+  ...numbersBy({ ttlMs, leaseMs, storeTimeoutMs, maxRunMs, maxRequestBytes: BYTES, maxResponseBytes }).entries,
 })
 
 const failure = v.pipe(
@@ -83,7 +93,7 @@ const fields = v.strictObject({
   name: v.optional(text),
   listeners: v.optional(v.pipe(oneOrMore(text), v.maxLength(MAX_LISTENERS, `must name at most ${MAX_LISTENERS}`))),
   host: v.optional(oneOrMore(host), '*'),
-  path: v.optional(v.pipe(path, v.regex(/[^*]$/, 'is a plain prefix, so leave out the *'))),
+  path: v.optional(path),
   exact: v.optional(path),
   regex: v.optional(regex),
   ignoreCase: off,

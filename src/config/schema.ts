@@ -1,12 +1,11 @@
 import { availableParallelism } from 'node:os'
 import * as v from 'valibot'
+import { DAY_MS } from '../core/clock.ts'
 import { BREAKER_RULES, BUDGET_RULES, POLICY_RULES } from '../core/options.ts'
 import { checkRange, formatAddress, parseAddress, parseServerUrl } from './address.ts'
 import { MAX_LISTENERS, milliseconds, routeSchema } from './route-schema.ts'
 import type { GatewayConfig, Listener } from './types.ts'
-import { boolean, checked, converted, mapOf, numberBy, numbersBy, oneOrMore, wholeNumber } from './values.ts'
-
-export type * from './types.ts'
+import { boolean, checked, converted, mapOf, numberBy, numbersBy, oneOrMore, orShort, wholeNumber } from './values.ts'
 
 const KIB = 1024
 const MIB = 1024 * KIB
@@ -16,17 +15,6 @@ const address = v.pipe(
   v.union([v.string(), v.number()]),
   converted<string | number, ReturnType<typeof parseAddress>>(parseAddress),
 )
-
-/** An object, or a lone value that stands for the object with only `key`. */
-const orShort = <Full extends v.GenericSchema>(key: string, full: Full) =>
-  v.union([
-    v.pipe(
-      v.union([v.string(), v.number()]),
-      v.transform((value): unknown => ({ [key]: value })),
-      full,
-    ),
-    full,
-  ]) as v.GenericSchema<string | number | v.InferInput<Full>, v.InferOutput<Full>>
 
 const listener = v.pipe(
   orShort(
@@ -93,7 +81,7 @@ const limits = v.strictObject({
 const log = v.strictObject({
   level: v.optional(v.picklist(['debug', 'info', 'warn', 'error', 'silent']), 'info'),
   access: v.optional(boolean, false),
-  summaryMs: v.optional(milliseconds, 10_000),
+  summaryMs: v.optional(wholeNumber(1, DAY_MS), 10_000),
 })
 
 const workers = v.pipe(

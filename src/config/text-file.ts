@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from 'node:fs'
 import { fail, type Place } from './error.ts'
 
-export const MAX_FILE_BYTES = 1024 * 1024
+const MAX_FILE_BYTES = 1024 * 1024
 
 /** Reads a UTF-8 file of bounded size. A failure is reported at `from`, the place that named the file. */
 export function readTextFile(file: string, from?: Place): string {

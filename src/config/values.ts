@@ -5,7 +5,7 @@ import type { Rule } from '../core/check.ts'
 
 const NUMERAL = /^ *-?(\d+(_\d{3})*(\.\d+)?|Infinity) *$/
 
-export const number = v.pipe(
+const number = v.pipe(
   v.union([v.number(), v.string()], 'must be a number'),
   v.transform((value) => (typeof value === 'string' && NUMERAL.test(value) ? +value.replaceAll('_', '') : value)),
   v.number((issue) => `must be a plain number with no unit, not ${issue.received}`),
@@ -61,6 +61,17 @@ export const oneOrMore = <Item extends v.GenericSchema>(item: Item) =>
     v.union([v.pipe(v.array(item), v.minLength(1, 'must not be empty')), item]),
     v.transform((value) => (Array.isArray(value) ? value : [value]) as v.InferOutput<Item>[]),
   )
+
+/** An object, or a lone value that stands for the object with only `key`. */
+export const orShort = <Full extends v.GenericSchema>(key: string, full: Full) =>
+  v.union([
+    v.pipe(
+      v.union([v.string(), v.number()]),
+      v.transform((value): unknown => ({ [key]: value })),
+      full,
+    ),
+    full,
+  ]) as v.GenericSchema<string | number | v.InferInput<Full>, v.InferOutput<Full>>
 
 /** A step that converts with `convert`, and reports whatever that throws. */
 export const converted = <Input, Output>(convert: (input: Input) => Output) =>

@@ -4,6 +4,7 @@ import { createServer as createHttp2Server, type ServerHttp2Session } from 'node
 import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
 import type { AddressInfo, Socket } from 'node:net'
 import type { TLSSocket } from 'node:tls'
+import { formatAddress } from '../config/address.ts'
 import type { Limits, Listener as ListenerConfig } from '../config/types.ts'
 import type { Certificates } from './certificates.ts'
 import { type Entrance, handle, LINGER_MS, type Site } from './handler.ts'
@@ -82,8 +83,7 @@ export class Listener implements Entrance {
   }
 
   get url(): string {
-    const { host } = this.#setup.config
-    return `${this.scheme}://${host.includes(':') ? `[${host}]` : host}:${this.port}`
+    return `${this.scheme}://${formatAddress({ host: this.#setup.config.host, port: this.port })}`
   }
 
   configure(setup: ListenerSetup): void {

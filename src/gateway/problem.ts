@@ -29,7 +29,7 @@ export const BODY_TOO_LARGE = badRequest(413, 'The request body is larger than t
 export const HEADERS_TOO_LARGE = badRequest(431, 'The request headers are too large.')
 export const UNKNOWN_CODING = badRequest(501, 'The only transfer coding supported is chunked.')
 export const NO_ROUTE = problem(404, 'destination_not_found', 'No route matches this request.')
-export const INTERNAL = problem(500, 'proxy_internal_error', 'The gateway failed.')
+const INTERNAL = problem(500, 'proxy_internal_error', 'The gateway failed.')
 export const BAD_ANSWER = problem(502, 'http_protocol_error', "The upstream's answer is not valid HTTP.")
 export const NO_ANSWER = problem(504, 'http_response_timeout', 'The upstream did not answer in time.')
 const NO_CONNECTION = problem(504, 'connection_timeout', 'Connecting to the upstream took too long.')
@@ -45,6 +45,9 @@ const BY_CODE: [RegExp, Problem][] = [
   [/CERT|SIGNATURE/, problem(502, 'tls_certificate_error', "The upstream's certificate was not accepted.")],
   [/^(HPE_|HTTPParserError|UND_ERR_HEADERS_OVERFLOW)/, BAD_ANSWER],
 ]
+
+/** An error that counts as a timeout of the connection. */
+export const timedOut = (message: string) => Object.assign(new Error(message), { code: 'ETIMEDOUT' })
 
 /** For an error of the connection to an upstream. */
 export function connectionProblem(error: unknown, outcome: Outcome): Problem {

@@ -1,5 +1,5 @@
+import { toBytes } from '../config/path.ts'
 import type { RouteMatch } from '../config/types.ts'
-import { toBytes } from './path.ts'
 
 interface Routed {
   readonly route: RouteMatch

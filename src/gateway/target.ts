@@ -1,6 +1,6 @@
+import { decodePath, encodePath, encodeQueryValue, skipDecoded, toBytes } from '../config/path.ts'
 import type { RewriteRule, Route } from '../config/types.ts'
 import type { Inbound } from './inbound.ts'
-import { decodePath, encodePath, encodeQueryValue, skipDecoded, toBytes } from './path.ts'
 import { compileTemplate } from './variables.ts'
 
 /** The path and query to ask the upstream for, or nothing if they could reach outside the route. */

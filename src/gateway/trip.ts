@@ -4,10 +4,9 @@ import type { Attempt } from '../core/attempt.ts'
 import { Timer } from '../core/timer.ts'
 import type { Connection, Endpoint } from './endpoint.ts'
 import type { HeaderList } from './header-list.ts'
-import { connectionProblem } from './problem.ts'
+import { connectionProblem, timedOut } from './problem.ts'
 import type { Recipient } from './recipient.ts'
 import { type Head, isBodiless, readHead, toStrings } from './response-headers.ts'
-import { timedOut } from './upload.ts'
 
 /** Hears how a trip goes until its answer begins. It gets exactly one of the last two calls, unless it aborts. */
 export interface Sender {

@@ -2,7 +2,7 @@ import { Readable } from 'node:stream'
 import type { Route } from '../config/types.ts'
 import { Idle } from './idle.ts'
 import type { Inbound } from './inbound.ts'
-import { BODY_TOO_LARGE, SLOW_CLIENT } from './problem.ts'
+import { BODY_TOO_LARGE, SLOW_CLIENT, timedOut } from './problem.ts'
 import type { Reply } from './reply.ts'
 
 /** The memory that all requests share for bodies that may be sent again. */
@@ -16,8 +16,6 @@ export interface ReplayRoom {
 const CHUNK_OVERHEAD = 256
 /** A larger body leaves in the chunks that it came in, since joining them would copy it. */
 const JOINED_BYTES = 64 * 1024
-
-export const timedOut = (message: string) => Object.assign(new Error(message), { code: 'ETIMEDOUT' })
 
 /**
  * A request's body. One of a small, stated length is gathered before any upstream hears of it. Any other streams, read

@@ -1,6 +1,6 @@
+import { encodePath, toBytes } from '../config/path.ts'
 import { parseTemplate, type Variable } from '../config/template.ts'
 import type { Inbound } from './inbound.ts'
-import { encodePath, toBytes } from './path.ts'
 
 /** Gives bytes, one to a character, as header values are. */
 export type Template = (request: Inbound, groups?: RegExpExecArray) => string

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
+import { DAY_MS } from '../core/clock.ts'
 import { type UnknownOutcome, unknownOutcome } from './machine.ts'
-import { DAY_MS } from './options.ts'
 import { decode, encode, idOf, type Result, type Started } from './record.ts'
 import { type SettledResponse, settledResult } from './reply.ts'
 import type { Store } from './store.ts'

@@ -1,4 +1,5 @@
 import { BOOLEAN, FUNCTION, type Rule } from '../core/check.ts'
+import { DAY_MS } from '../core/clock.ts'
 import type { Store } from './store.ts'
 
 /** Options of both `idempotency()` and `runOnce()`. */
@@ -28,7 +29,6 @@ const wholeUpTo = (max: number): Rule => [
   `a whole number from 1 to ${max}`,
   (value) => Number.isInteger(value) && (value as number) >= 1 && (value as number) <= max,
 ]
-export const DAY_MS = 24 * 60 * 60_000
 export const TIMER_MS = wholeUpTo(2 ** 31 - 1)
 // In base64, this still fits a JavaScript string and a Redis value.
 export const BYTES = wholeUpTo(256 * 1024 * 1024)

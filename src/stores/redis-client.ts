@@ -33,7 +33,7 @@ export function checkClient(caller: string, client: RedisClient): void {
 }
 
 /** Both drivers queue commands without limit while they reconnect, so nothing is handed to them then. */
-export function checkConnected(client: RedisClient): void {
+function checkConnected(client: RedisClient): void {
   const down = 'evalSha' in client ? client.isReady === false : ['reconnecting', 'close', 'end'].includes(client.status)
   if (down) throw Object.assign(new Error('The Redis client is not connected'), { code: 'ECONNREFUSED' })
 }

@@ -22,7 +22,7 @@ export function causeOf({ status, error, failure }: AttemptRecord): string | und
 const isCode = (value: unknown): value is string => typeof value === 'string' && CODE.test(value)
 
 /** Lets the first `limit` distinct values through, and turns any further one into `_OTHER`. */
-export function firstFew(limit: number): (value: string) => string {
+function firstFew(limit: number): (value: string) => string {
   const seen = new Set<string>()
   return (value) => {
     if (seen.size < limit) seen.add(value)

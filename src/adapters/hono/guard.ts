@@ -7,7 +7,7 @@ import type { Answer } from '../../guard/answers.ts'
 import { type Entrant, Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
 import { Visit } from '../../guard/visit.ts'
-import { requestHeaders } from '../node/guard-headers.ts'
+import { requestHeaders } from '../node/headers.ts'
 
 const VISIT = Symbol('stormless.visit')
 // nginx's status for a request whose client left. No one receives it, but logs do.

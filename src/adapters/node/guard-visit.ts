@@ -4,7 +4,7 @@ import { scopes } from '../../core/context.ts'
 import type { Guard } from '../../guard/guard.ts'
 import { Visit } from '../../guard/visit.ts'
 import { makeCheapToExtend } from './express.ts'
-import { requestHeaders, setHeaders } from './guard-headers.ts'
+import { requestHeaders, setHeaders } from './headers.ts'
 
 type Method = (...args: unknown[]) => unknown
 

@@ -3,8 +3,8 @@ import { scopes } from '../../core/context.ts'
 import { RetryError } from '../../core/retry-error.ts'
 import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
-import { setHeaders } from './guard-headers.ts'
 import { visitOf } from './guard-visit.ts'
+import { setHeaders } from './headers.ts'
 
 type Middleware = (req: IncomingMessage, res: ServerResponse, next: () => unknown) => void
 

@@ -2,7 +2,7 @@ import type { OutgoingHttpHeaders, ServerResponse } from 'node:http'
 import type { Exchange } from '../../idempotency/exchange.ts'
 import type { ReplyHeaders } from '../../idempotency/record.ts'
 import { mayHaveBody, type Reply } from '../../idempotency/reply.ts'
-import { setHeaders } from './guard-headers.ts'
+import { setHeaders } from './headers.ts'
 import { hideDisconnect } from './idempotency-disconnect.ts'
 
 type Method = (...args: unknown[]) => unknown

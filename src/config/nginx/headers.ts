@@ -3,7 +3,7 @@ import { CONNECTION_HEADERS } from '../route-schema.ts'
 import type { RouteInput } from '../schema.ts'
 import { absolute, type Location } from './context.ts'
 import type { Target } from './upstreams.ts'
-import { encodePath, literal, toTemplate } from './variables.ts'
+import { literal, onTheWire, toTemplate } from './variables.ts'
 
 const HIDDEN = [
   'server',
@@ -28,10 +28,10 @@ export function requestHeaders(location: Location, target: Target): Partial<Rout
       fail(directive, `"${written}" cannot be set to "${value}": the gateway manages the connection`)
     }
   }
-  const allowed = scope.flag('underscores_in_headers', false) ? '[^a-z0-9_-]' : '[^a-z0-9-]'
+  const invalid = scope.flag('underscores_in_headers', false) ? '[^a-z0-9_-]' : '[^a-z0-9-]'
   return {
     websocket: upgrading.size === 2,
-    dropHeaders: scope.flag('ignore_invalid_headers', true) ? allowed : undefined,
+    dropHeaders: scope.flag('ignore_invalid_headers', true) ? invalid : undefined,
     forwarded: false,
     requestHeaders: { host: literal(target.host), ...Object.fromEntries(headers) },
   }
@@ -57,7 +57,7 @@ export function addedHeaders({ scope, bindings }: Location): RouteInput['addHead
 /** `proxy_redirect`, whose default undoes what `proxy_pass` did to the URL. */
 export function locationRewrites({ scope, match, bindings }: Location, target: Target): RouteInput['rewriteLocation'] {
   const url = target.directive.args[0] ?? ''
-  const prefix = literal(encodePath(match.path ?? match.exact ?? ''))
+  const prefix = literal(onTheWire(match.path ?? match.exact ?? ''))
   const undo = target.uri ? { from: url, to: absolute(scope, prefix) } : { from: `${url}/`, to: absolute(scope, '/') }
   const standard = url.includes('$') ? [] : [undo]
   const directives = scope.all('proxy_redirect')

@@ -10,7 +10,7 @@ import { retryPolicy } from './retries.ts'
 import type { Scope } from './scope.ts'
 import { size } from './units.ts'
 import { parseTarget } from './upstreams.ts'
-import { encodePath, literal } from './variables.ts'
+import { literal, onTheWire } from './variables.ts'
 
 export interface PlacedRoute {
   route: RouteInput
@@ -49,7 +49,7 @@ export function* serverRoutes(server: Scope, translation: Translation): Generato
     const bare = prefix.slice(0, -1)
     if (!bare || !prefix.endsWith('/') || !scope.one('proxy_pass') || taken.has(bare) || taken.has(`=${bare}`)) continue
     taken.set(`=${bare}`, scope.directive)
-    const respond = { status: 301, location: absolute(scope, `${literal(encodePath(prefix))}$(search)`) }
+    const respond = { status: 301, location: absolute(scope, `${literal(onTheWire(prefix))}$(search)`) }
     yield { route: { exact: bare, respond, ...common(withProxyHost(location)) }, scope }
   }
 }

@@ -4,7 +4,7 @@ import type { Location } from './context.ts'
 import type { Directive } from './parse.ts'
 import { escapeRegex, translateRegex } from './regex.ts'
 import type { Target } from './upstreams.ts'
-import { encodePath, literal, toTemplate } from './variables.ts'
+import { literal, onTheWire, toTemplate } from './variables.ts'
 
 type Rule = Exclude<RouteInput['rewrite'], string | undefined>[number]
 
@@ -38,7 +38,7 @@ function rewriteRule({ bindings }: Location, directive: Directive): Rule {
   const own = { ...bindings, groups }
   return {
     regex: source,
-    to: rooted(directive, toTemplate(directive, path, own, encodePath)),
+    to: rooted(directive, toTemplate(directive, path, own, onTheWire)),
     query: toTemplate(directive, query.join('?'), own) || undefined,
     dropQuery: dropQuery || undefined,
   }

@@ -1,17 +1,17 @@
+import { DAY_MS } from '../../core/clock.ts'
 import { fail } from '../error.ts'
 import type { Directive } from './parse.ts'
 
-const DAY = 86_400_000
 const TIME: Record<string, number> = {
   ms: 1,
   '': 1000,
   s: 1000,
   m: 60_000,
   h: 3_600_000,
-  d: DAY,
-  w: 7 * DAY,
-  M: 30 * DAY,
-  y: 365 * DAY,
+  d: DAY_MS,
+  w: 7 * DAY_MS,
+  M: 30 * DAY_MS,
+  y: 365 * DAY_MS,
 }
 
 /** About 24 days, the most that a timer holds. People write longer times to mean "never". */

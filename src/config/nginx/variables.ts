@@ -1,4 +1,5 @@
 import { fail } from '../error.ts'
+import { encodePath, toBytes } from '../path.ts'
 import type { Variable } from '../template.ts'
 import type { Directive } from './parse.ts'
 
@@ -30,8 +31,8 @@ export interface Bindings {
 /** Text that a template must not read as a reference. */
 export const literal = (text: string) => text.replaceAll('$(', () => '$$(')
 
-/** Spells a decoded path as it goes on the wire. */
-export const encodePath = (path: string) => path.replace(/[^!$&-;=@-[\]_a-z~]+/g, encodeURIComponent)
+/** Spells a path from the file as it goes on the wire. */
+export const onTheWire = (path: string) => encodePath(toBytes(path))
 
 /** Rewrites text with nginx's variables as a template. */
 export function toTemplate(directive: Directive, text: string, bindings: Bindings, encode = (plain: string) => plain) {

@@ -39,7 +39,7 @@ export interface Experiment extends Trace {
   readonly repeats: readonly Seen[]
 }
 
-export const onRoute = ({ requests }: Trace, route: string) => requests.filter((request) => request.route === route)
+const onRoute = ({ requests }: Trace, route: string) => requests.filter((request) => request.route === route)
 
 /** A path with an id in it is new with each call, so one that the baseline lacks counts as made once. */
 export const usualCount = (baseline: Trace, route: string) => Math.max(1, onRoute(baseline, route).length)

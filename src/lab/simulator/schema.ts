@@ -1,5 +1,5 @@
 import * as v from 'valibot'
-import { boolean, mapOf, numberBy, numbersBy, oneOrMore, text, wholeNumber } from '../../config/values.ts'
+import { boolean, mapOf, numberBy, numbersBy, oneOrMore, orShort, text, wholeNumber } from '../../config/values.ts'
 import { FINITE, FRACTION, POSITIVE } from '../../core/check.ts'
 import { DAY_MS } from '../../core/clock.ts'
 import { BACKOFF_RULES, BREAKER_RULES, BUDGET_RULES, LAYERS, POLICY_RULES } from '../../core/options.ts'
@@ -9,18 +9,6 @@ export const STYLES = ['none', 'fixed', 'exponential', 'jitter', 'breaker', 'sto
 export type Style = (typeof STYLES)[number]
 
 const name = v.pipe(text, v.nonEmpty('must not be empty'), v.maxLength(60, 'is longer than the limit of 60 characters'))
-
-/** An object, or a lone word that stands for the object with only `key`. */
-const orWord = <Full extends v.GenericSchema>(key: string, full: Full) =>
-  v.lazy((input) =>
-    typeof input === 'string'
-      ? v.pipe(
-          v.string(),
-          v.transform((word): unknown => ({ [key]: word })),
-          full,
-        )
-      : full,
-  ) as v.GenericSchema<string | v.InferInput<Full>, v.InferOutput<Full>>
 
 const orOff = <Full extends v.GenericSchema>(full: Full) =>
   v.union([
@@ -86,7 +74,7 @@ const service = v.strictObject({
   capacity: v.optional(wholeNumber(1, 1_000_000), 100_000),
   latencyMs: v.optional(latencySchema, 0),
   guard: v.optional(guard, true),
-  calls: v.optional(atMost(20, orWord('service', v.strictObject(edge)))),
+  calls: v.optional(atMost(20, orShort('service', v.strictObject(edge)))),
 })
 
 const atMs = v.optional(numberBy(FINITE), 0)
@@ -134,7 +122,7 @@ const strategy = v.strictObject({
   like: v.optional(v.picklist(STYLES)),
   policy: v.nullish(policy, {}),
   guard: v.optional(guard),
-  gateway: v.optional(orWord('config', gateway)),
+  gateway: v.optional(orShort('config', gateway)),
 })
 
 /** docs/lab.md tells what each key means. */
@@ -153,7 +141,7 @@ export const scenarioSchema = v.strictObject({
   ),
   dependency: v.optional(name),
   faults: v.nullish(v.pipe(v.array(fault), v.maxLength(100, 'has more than the limit of 100')), []),
-  strategies: v.optional(atMost(12, orWord('like', strategy)), [...STYLES]),
+  strategies: v.optional(atMost(12, orShort('like', strategy)), [...STYLES]),
 })
 
 export type ScenarioInput = v.InferInput<typeof scenarioSchema>

@@ -1,4 +1,5 @@
-// Paths are held as bytes, one to a character, so that those which are not UTF-8 survive decoding.
+// How paths are matched and spelt, for the gateway and for the nginx reader that writes its routes.
+// They are held as bytes, one to a character, so that those which are not UTF-8 survive decoding.
 
 const MAY_CHANGE = /%|\/[/.]/
 const BAD_ESCAPE = /%(?![\da-f]{2})|%0[0ad]/i
