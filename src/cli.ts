@@ -21,4 +21,11 @@ for (const command of [demoCommand, gatewayCommand, checkCommand, simulateComman
   program.addCommand(command.showHelpAfterError(`See: stormless ${command.name()} --help`))
 }
 
+/** Commander gives status 1 to wrong arguments. Here 1 means that a command ran and failed, so they get 2. */
+function setUsageStatus(command: Command): void {
+  command.exitOverride(({ code, exitCode }) => process.exit(exitCode && code !== 'commander.error' ? 2 : exitCode))
+  command.commands.forEach(setUsageStatus)
+}
+
+setUsageStatus(program)
 await program.parseAsync()

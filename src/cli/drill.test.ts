@@ -1,19 +1,19 @@
-import { execFile, fork } from 'node:child_process'
+import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { expect, onTestFinished, test } from 'vitest'
+import { stormless } from '../../test/support/cli.ts'
 import { expectOk, startService, withStack } from '../../test/support/drill.ts'
 import { faulty } from '../../test/support/http.ts'
 import { terminate } from '../../test/support/programs.ts'
 import { loadConfig } from '../config/load.ts'
 import { startGateway } from '../gateway/gateway.ts'
 
-const cli = (...args) =>
-  new Promise((resolve, reject) =>
-    execFile(process.execPath, ['--import', 'tsx', 'src/cli.ts', 'drill', ...args], (error, stdout, stderr) =>
-      // Another test has taken the port, and `withStack` will try a new one.
-      stderr.includes('already in use') ? reject(error) : resolve({ status: error?.code ?? 0, stdout, stderr }),
-    ),
-  )
+async function cli(...args) {
+  const result = await stormless(['drill', ...args])
+  // Another test has taken the port, and `withStack` will try a new one.
+  if (result.stderr.includes('already in use')) throw new Error(result.stderr)
+  return result
+}
 
 const drill = (build, flags) =>
   withStack(build, (url, port) => cli(url, '--port', `${port}`, '--settle-ms', '1', ...flags.split(' ')))

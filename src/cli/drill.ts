@@ -1,7 +1,8 @@
 import { Command, InvalidArgumentError, Option } from 'commander'
 import { ConfigError, printable } from '../config/error.ts'
 import { DRILL_CHECKS, DRILL_DEFAULTS, DRILL_FAULTS, DrillError, type DrillOptions } from '../lab/drill/options.ts'
-import { Progress, type ReportOptions, reportOptions, writeReport } from '../lab/report/output.ts'
+import { Progress } from '../lab/report/progress.ts'
+import { type ReportOptions, reportOptions, writeReport } from './report.ts'
 
 const EXAMPLES = `
 Stop your deepest dependency, or point its caller at --port. The drill answers in its place, and calls <url>.
@@ -62,8 +63,6 @@ const command = new Command('drill')
   .option('--max-recovery-ms <ms>', 'after a fault', between(0, 120_000), defaults.maxRecoveryMs)
   .option('--strict', 'count what could not be observed as a failure')
   .addHelpText('after', EXAMPLES)
-  // Status 1 means that a check failed, so a wrong option must not give it.
-  .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
 
 export const drillCommand = reportOptions(command).action(async (url: string, flags: Flags) => {
   const { runDrill } = await import('../lab/drill/drill.ts')

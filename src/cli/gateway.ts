@@ -7,7 +7,7 @@ Examples:
   stormless gateway /etc/nginx/nginx.conf --listen 8080
 
 SIGHUP reloads the file. SIGTERM or Ctrl-C finishes the requests in flight and exits; a second one exits at once.
-Exit status: 0 after a drain, 2 if the file is wrong, 1 if it cannot start for another reason.`
+Exit status: 0 after a drain, 2 if the file or an option is wrong, 1 if it cannot start for another reason.`
 
 export const gatewayCommand = new Command('gateway')
   .description('run a reverse proxy that retries and fails over safely')

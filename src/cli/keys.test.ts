@@ -1,19 +1,12 @@
-import { execFile } from 'node:child_process'
-import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
+import { stormless } from '../../test/support/cli.ts'
 import { durableBackends, PATIENT } from '../../test/support/stores.ts'
 import { admit } from '../idempotency/machine.ts'
 import { keySettings } from '../idempotency/options.ts'
 import { replay } from '../idempotency/reply.ts'
 import { openStore } from '../stores/open.ts'
 
-const keys = (store, ...args) =>
-  new Promise((resolve) => {
-    const argv = ['--import', 'tsx', join(import.meta.dirname, '../cli.ts'), 'keys', ...args]
-    execFile(process.execPath, argv, { env: { ...process.env, STORMLESS_STORE: store } }, (error, stdout, stderr) =>
-      resolve({ status: error?.code ?? 0, stdout, stderr }),
-    )
-  })
+const keys = (store, ...args) => stormless(['keys', ...args], { STORMLESS_STORE: store })
 
 test('an operator lists unknown outcomes and settles them', async () => {
   const { url, stop } = await durableBackends[0].start()

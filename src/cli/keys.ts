@@ -70,7 +70,7 @@ const resolve = new Command('resolve')
       : status === undefined
         ? json
         : { status, body: json?.value }
-    if (!resolution) return command.error('Say what happened, with --rerun, --status or --json')
+    if (!resolution) return command.error('Say what happened, with --rerun, --status or --json', { exitCode: 2 })
     return withStore(command, async (store) => {
       if (!(await resolveUnknown(store, id, resolution))) throw new Error(`${id} is not an unknown outcome`)
       process.stdout.write(`Settled ${id}\n`)

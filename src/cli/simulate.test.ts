@@ -1,15 +1,10 @@
-import { execFile } from 'node:child_process'
 import { readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
-import { promisify } from 'node:util'
 import { expect, test } from 'vitest'
+import { stormless } from '../../test/support/cli.ts'
 import { writeFiles } from '../../test/support/files.ts'
 
-const CLI = join(import.meta.dirname, '../cli.ts')
-
-/** A failure carries the same output, and its exit status as `code`. */
-const simulate = (...args: string[]) =>
-  promisify(execFile)(process.execPath, ['--import', 'tsx', CLI, 'simulate', ...args]).catch((error) => error)
+const simulate = (...args: string[]) => stormless(['simulate', ...args])
 
 test('a printed scenario runs as the built-in one does, and writes its page', async () => {
   const file = writeFiles({ 'mine.yaml': (await simulate('blip', '--print')).stdout })
@@ -32,7 +27,7 @@ test.concurrent.each([
   [['missing.yaml'], 'missing.yaml: cannot read the file: it does not exist'],
   [['blip', '--seed', 'x'], 'must be a whole number'],
   [['blip', '--route', '/a'], '--route: needs --gateway'],
-  [['blip', '--html', join(CLI, 'report.html')], 'cannot write the report'],
+  [['blip', '--html', join(import.meta.filename, 'report.html')], 'cannot write the report'],
 ])('%j fails with its cause', async (args, cause) => {
-  expect(await simulate(...args)).toMatchObject({ code: 2, stderr: expect.stringContaining(cause) })
+  expect(await simulate(...args)).toMatchObject({ status: 2, stderr: expect.stringContaining(cause) })
 })

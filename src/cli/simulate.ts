@@ -2,12 +2,13 @@ import { existsSync } from 'node:fs'
 import { Command, InvalidArgumentError, Option } from 'commander'
 import { ConfigError, fail } from '../config/error.ts'
 import { suggest } from '../config/validate.ts'
-import { Progress, type ReportOptions, reportOptions, writeReport } from '../lab/report/output.ts'
+import { Progress } from '../lab/report/progress.ts'
 import { BUILT_IN, builtInScenario, builtInText, isBuiltIn } from '../lab/simulator/built-in.ts'
 import { readGateway } from '../lab/simulator/gateway-spec.ts'
 import { TooLargeError } from '../lab/simulator/network.ts'
 import { loadScenario, type Scenario } from '../lab/simulator/scenario.ts'
 import { simulate } from '../lab/simulator/simulate.ts'
+import { type ReportOptions, reportOptions, writeReport } from './report.ts'
 
 interface Options extends ReportOptions {
   seed?: number
@@ -51,8 +52,6 @@ export const simulateCommand = reportOptions(new Command('simulate'))
     ]),
   )
   .addHelpText('after', EXAMPLES)
-  // A wrong option would otherwise give 1.
-  .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
   .action((source: string, options: Options, command: Command) => {
     try {
       if (!options.print) return run(withOptions(find(source), options), options)

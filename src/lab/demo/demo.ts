@@ -1,5 +1,5 @@
 import colors from 'picocolors'
-import { Progress } from '../report/output.ts'
+import { Progress } from '../report/progress.ts'
 import { failOver } from './failover.ts'
 import { compare, SETTING, STORMS, type Storm } from './storms.ts'
 

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, describe, expect, it } from 'vitest'
 import { hasChromium, launchChromium, openPage } from '../../../test/support/chromium.ts'
 import { writeFiles } from '../../../test/support/files.ts'
 import { renderHtml } from './html.ts'
-import { Progress } from './output.ts'
+import { Progress } from './progress.ts'
 import { renderTerminal } from './terminal.ts'
 
 const timeline = (goodput) => ({
