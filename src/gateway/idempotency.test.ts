@@ -1,10 +1,11 @@
 import { text } from 'node:stream/consumers'
 import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
-import { closedServer, serve } from '../../test/support/http.ts'
+import { closedServer, faulty, serve } from '../../test/support/http.ts'
 import { hasRedis, startRedis } from '../../test/support/redis.ts'
 import { durableBackends } from '../../test/support/stores.ts'
-import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
+import { EVENTUALLY, latch, until } from '../../test/support/waiting.ts'
 import { parseConfig } from '../config/load.ts'
+import { VirtualClock } from '../lab/virtual-clock.ts'
 import { startGateway } from './gateway.ts'
 
 const configOf = (server, idempotency, route?) =>
@@ -21,8 +22,8 @@ const configOf = (server, idempotency, route?) =>
     ],
   })
 
-async function start(config) {
-  const gateway = await startGateway(config)
+async function start(config, options?) {
+  const gateway = await startGateway(config, options)
   onTestFinished(() => gateway.close(0))
   const ownKey = crypto.randomUUID()
   const post = ({ path = '/pay', key = ownKey, token = 'ann', headers = {}, ...init } = {}) =>
@@ -127,6 +128,34 @@ for (const backend of durableBackends) {
         expect([each.status, each.headers.get('x-should-retry')]).toEqual([503, 'false'])
       }
       expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('an Overloaded answer does not free the key, since a handler may pass one on after its write', async () => {
+      const below = await faulty({ faults: [{ kind: 'error', headers: { overloaded: 'true' } }] })
+      const { handler, post } = await setUp(async (_req, res) => {
+        const shed = await fetch(below.url)
+        res.writeHead(shed.status, { overloaded: shed.headers.get('overloaded') }).end(await shed.text())
+      })
+      expect((await post()).headers.get('overloaded')).toBe('true')
+      expect((await post()).headers.get('idempotent-replayed')).toBe('true')
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('a request that the gateway sheds frees its key', async () => {
+      const finish = latch()
+      const handler = vi.fn((_req, res) => finish.then(() => res.end('paid')))
+      const config = configOf((await serve(handler)).url, { store })
+      config.upstreams.pay.concurrency = 1
+      const clock = new VirtualClock()
+      const { gateway, post } = await start(config, { clock })
+      const first = post({ key: crypto.randomUUID() })
+      await until(() => expect(handler).toHaveBeenCalled())
+      const queued = post()
+      await until(() => expect(gateway.snapshot().upstreams[0].waiting).toBe(1))
+      await clock.advance(12_000)
+      expect((await queued).headers.get('overloaded')).toBe('true')
+      finish.open()
+      expect([await (await first).text(), await (await post()).text()]).toEqual(['paid', 'paid'])
     })
 
     test('a request that never left frees its key', async () => {

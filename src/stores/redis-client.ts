@@ -20,7 +20,9 @@ interface IoRedis {
 /** A client or a cluster from node-redis or ioredis. */
 export type RedisClient = NodeRedis | IoRedis
 
-type Server = RedisClient & { info(): Promise<unknown> }
+export type Server = RedisClient & {
+  info(): Promise<unknown>
+} & ({ configGet(pattern: string): Promise<object> } | { config(verb: 'GET', pattern: string): Promise<object> })
 
 interface Cluster {
   nodes?(role: 'master'): Server[]

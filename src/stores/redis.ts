@@ -1,6 +1,7 @@
 import { BOOLEAN, checkOptions, TEXT } from '../core/check.ts'
 import type { KeyRecord, ReadyStore } from '../idempotency/store.ts'
 import { checkClient, LUA_NOW, primaries, type RedisClient, script } from './redis-client.ts'
+import { checkDurable } from './redis-durability.ts'
 import { untilDone } from './upkeep.ts'
 
 export interface RedisStoreOptions {
@@ -71,7 +72,7 @@ export function redisStore(client: RedisClient, options: RedisStoreOptions = {})
   checkOptions(options, { prefix: TEXT, allowLoss: BOOLEAN })
   const { prefix = 'stormless:key:', allowLoss = false } = options
   const ready = untilDone(async () => {
-    if (!allowLoss) for (const server of await primaries(client)) checkDurable(String(await server.info()))
+    if (!allowLoss) for (const server of await primaries(client)) await checkDurable(server)
   })
 
   const store: ReadyStore = {
@@ -110,15 +111,4 @@ async function* unfinishedIds(client: RedisClient, prefix: string): AsyncIterabl
       cursor = next
     } while (cursor !== '0')
   }
-}
-
-function checkDurable(info: string): void {
-  const mends = []
-  if (!/^aof_enabled:1/m.test(info)) mends.push('"appendonly yes" with "appendfsync always"')
-  if (!/^maxmemory_policy:noeviction/m.test(info)) mends.push('"maxmemory-policy noeviction"')
-  if (mends.length === 0) return
-  throw new Error(
-    `This Redis can forget idempotency keys, and a forgotten key lets its work run twice. Set ${mends.join(' and ')} ` +
-      'in its configuration, or accept the risk with allowLoss: true.',
-  )
 }

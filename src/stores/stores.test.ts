@@ -134,6 +134,21 @@ describe.skipIf(!hasRedis())('Redis', () => {
       expect(await once(store, 'a')).toBe('a')
     })
 
+    test('refuses a server that syncs only now and then', async () => {
+      const { client } = await start(connect, ['--appendfsync', 'everysec', '--no-appendfsync-on-rewrite', 'yes'])
+      await expect(redisStore(client).ready()).rejects.toThrow(
+        '"appendfsync always" and "no-appendfsync-on-rewrite no"',
+      )
+    })
+
+    test.each([
+      ['has no CONFIG', ['--rename-command', 'CONFIG', '']],
+      ['denies CONFIG', ['--user', 'default', 'on', 'nopass', '~*', '+@all', '-config']],
+    ])('works with a server that %s, as managed ones do', async (_, args) => {
+      const { client } = await start(connect, ['--appendfsync', 'everysec', ...args])
+      expect(await once(redisStore(client), 'a')).toBe('a')
+    })
+
     test('takes two round trips for a first request and one for a replay', async () => {
       const { redis, client } = await start(connect)
       const store = redisStore(client)

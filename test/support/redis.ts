@@ -11,10 +11,11 @@ export const hasRedis = () => isInstalled(programs.redis, 'Redis', 'apt install 
 export const hasValkey = () =>
   isInstalled(programs.valkey, 'Valkey', 'brew install valkey, or conda install -c conda-forge valkey-server')
 
-/** A new, empty Redis or Valkey on loopback, with an append-only file. Later `args` override earlier ones. */
+/** A new, empty Redis or Valkey on loopback, that syncs every write to disk. Later `args` override earlier ones. */
 export async function startRedis({ flavour = 'redis' as keyof typeof programs, args = [] as string[] } = {}) {
   const folder = scratchFolder(flavour)
-  const settings = ['--bind', '127.0.0.1', '--dir', folder, '--save', '', '--appendonly', 'yes', ...args]
+  const durable = ['--appendonly', 'yes', '--appendfsync', 'always']
+  const settings = ['--bind', '127.0.0.1', '--dir', folder, '--save', '', ...durable, ...args]
   const run = (port: number) =>
     launch(programs[flavour], ['--port', `${port}`, ...settings], /Ready to accept connections/)
   let { port, child } = await onFreePort(async (port) => ({ port, child: await run(port) }))

@@ -21,7 +21,7 @@ async function startSqlite(): Promise<Backend> {
 export const durableBackends: { name: string; available: boolean; start(): Promise<Backend> }[] = [
   { name: 'SQLite', available: true, start: startSqlite },
   { name: 'PostgreSQL', available: hasPostgres(), start: () => startPostgres() },
-  { name: 'Redis', available: hasRedis(), start: () => startRedis({ args: ['--appendfsync', 'always'] }) },
+  { name: 'Redis', available: hasRedis(), start: () => startRedis() },
 ]
 
 /** For tests that are not about a slow store, on a machine that may be slow. */
