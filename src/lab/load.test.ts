@@ -10,7 +10,7 @@ function run(options, call) {
 
 test('keeps its schedule however slow the answers, and tallies calls by when they were due', async () => {
   const result = await run({}, (clock) => clock.sleep(5000))
-  expect(result.tallies).toEqual(Array(4).fill({ calls: 10, succeeded: 10, latencyMs: 50_000 }))
+  expect(result.tallies).toEqual(Array(4).fill({ calls: 10, succeeded: 10 }))
   expect(result).toMatchObject({ calls: 40, succeeded: 40, skipped: 0, worstLagMs: 0 })
 })
 

@@ -24,8 +24,6 @@ export interface LoadOptions {
 export interface Tally {
   calls: number
   succeeded: number
-  /** Summed over those that succeeded, from when each was due. */
-  latencyMs: number
 }
 
 export interface LoadResult {
@@ -39,6 +37,9 @@ export interface LoadResult {
   worstLagMs: number
 }
 
+export const emptyTallies = (durationMs: number, intervalMs: number): Tally[] =>
+  Array.from({ length: Math.ceil(durationMs / intervalMs) }, () => ({ calls: 0, succeeded: 0 }))
+
 /** Makes one call, and says once whether it succeeded. */
 export type Send = (done: (succeeded: boolean) => void, index: number) => void
 
@@ -48,11 +49,7 @@ export type Send = (done: (succeeded: boolean) => void, index: number) => void
  */
 export function startLoad(options: LoadOptions, send: Send, onEnd: (result: LoadResult) => void): LoadResult {
   const { durationMs, intervalMs = 100, maxPending = 10_000, clock = systemClock, random } = options
-  const tallies = Array.from({ length: Math.ceil(durationMs / intervalMs) }, () => ({
-    calls: 0,
-    succeeded: 0,
-    latencyMs: 0,
-  }))
+  const tallies = emptyTallies(durationMs, intervalMs)
   const result: LoadResult = { intervalMs, tallies, calls: 0, succeeded: 0, skipped: 0, worstLagMs: 0 }
   const startedAt = clock.now()
   const after = (ms: number) => nextArrival(options, ms, random ? -Math.log(1 - random()) : 1)
@@ -74,7 +71,6 @@ export function startLoad(options: LoadOptions, send: Send, onEnd: (result: Load
       if (succeeded) {
         result.succeeded++
         tally.succeeded++
-        tally.latencyMs += clock.now() - startedAt - atMs
       }
       release()
     }, index)
@@ -126,7 +122,10 @@ function nextArrival(load: LoadOptions, fromMs: number, gaps: number): number {
  * How long after `fromMs` it took until at least 95% of each interval's calls succeeded for good, to the nearest
  * interval. `Infinity` if that did not happen before the load ended.
  */
-export function recoveryMs({ tallies, intervalMs }: LoadResult, fromMs: number): number {
+export function recoveryMs(
+  { tallies, intervalMs }: Pick<LoadResult, 'tallies' | 'intervalMs'>,
+  fromMs: number,
+): number {
   const lastBad = tallies.findLastIndex(({ calls, succeeded }) => succeeded < 0.95 * calls)
   const lastUsed = tallies.findLastIndex(({ calls }) => calls > 0)
   return lastBad >= 0 && lastBad === lastUsed ? Infinity : Math.max(0, (lastBad + 1) * intervalMs - fromMs)

@@ -1,8 +1,8 @@
-import type { Fault } from './fault.ts'
+import { covers, endOf, type Fault } from './fault.ts'
 import type { FaultyServer, ReceivedRequest } from './faulty-server.ts'
 import { runLoad } from './load.ts'
 import { Recorder } from './report/recorder.ts'
-import type { Figures, Series, Timeline } from './report/types.ts'
+import type { Figures, Timeline } from './report/types.ts'
 
 export interface TrialPlan {
   readonly label: string
@@ -15,6 +15,7 @@ export interface TrialPlan {
   readonly rate: number
   readonly durationMs: number
   readonly stepMs: number
+  readonly maxPending?: number
 }
 
 export interface TrialResult {
@@ -27,29 +28,33 @@ export interface TrialResult {
 /** Plays one fault on a real server under steady load, and records what happens. Leaves the server healthy. */
 export async function runTrial(
   server: FaultyServer,
-  { label, fault, background, counts = () => true, rate, durationMs, stepMs }: TrialPlan,
+  { label, fault, background, counts = () => true, rate, durationMs, stepMs, maxPending }: TrialPlan,
   call: () => Promise<boolean>,
 ): Promise<TrialResult> {
   const recorder = new Recorder(durationMs, stepMs)
   const startedAt = performance.now()
   const elapsedMs = () => performance.now() - startedAt
-  const stopListening = server.onRequest((request) => counts(request) && recorder.request(elapsedMs()))
-  await server.play(fault, ...(background ? [background] : []))
-  await runLoad({ rate, durationMs }, async (index) => {
-    const dueMs = (index * 1000) / rate
-    recorder.call(dueMs)
-    if (await call()) recorder.success(dueMs, elapsedMs())
+  let requestsInFault = 0
+  const stopListening = server.onRequest((request) => {
+    if (!counts(request)) return
+    recorder.request(elapsedMs())
+    if (covers(fault, elapsedMs())) requestsInFault++
   })
+  await server.play(fault, ...(background ? [background] : []))
+  const dueMs = (index: number) => (index * 1000) / rate
+  const load = await runLoad({ rate, durationMs, maxPending }, async (index) => {
+    if (await call()) recorder.success(dueMs(index), elapsedMs())
+  })
+  // Those that were skipped, because too many were pending, count as calls that failed.
+  const dueTimes = Array.from({ length: load.calls }, (_, index) => dueMs(index))
+  for (const ms of dueTimes) recorder.call(ms)
   stopListening()
   await server.play()
 
-  const span = { label, fromMs: fault.atMs, toMs: fault.atMs + fault.forMs }
-  const timeline = recorder.timeline([span])
-  const inFault = (series: Series = []) =>
-    series.slice(span.fromMs / stepMs, Math.ceil(span.toMs / stepMs)).reduce((sum: number, n) => sum + (n ?? 0), 0)
+  const span = { label, fromMs: fault.atMs, toMs: endOf(fault) }
   return {
     figures: recorder.figures([span]),
-    timeline,
-    loadInFault: inFault(timeline.load) / inFault(timeline.offered),
+    timeline: recorder.timeline([span]),
+    loadInFault: requestsInFault / dueTimes.filter((ms) => covers(fault, ms)).length,
   }
 }

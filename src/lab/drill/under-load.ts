@@ -9,7 +9,7 @@ import { isSuccess, STAND_IN_WORKERS, type Stack } from './stack.ts'
 
 const STEP_MS = 250
 const LEAD_MS = 1000
-/** Recovery shows only in a whole second of good calls. */
+/** Calls go on for this long past the limit, so that a slow recovery shows as one. */
 const PROOF_MS = 1500
 const MAX_WORK_MS = 200
 

@@ -39,7 +39,8 @@ const COLUMNS: Column[] = [
   {
     key: 'recoveryMs',
     heading: 'recovery',
-    meaning: 'from the end of the last fault until new calls succeed again; > means not by the end of the run',
+    meaning:
+      'from the end of the last fault until 95% of new calls succeed for good; > means not by the end of the run',
     format: formatMs,
   },
 ]

@@ -30,7 +30,8 @@ it.each([
   ['later', (at) => at >= 2000 && at < 5700, 1700],
   ['after a relapse', (at) => at >= 7000 && at < 7500, 3500],
   ['never', (at) => at >= 2000, null],
-  ['to a level that was never perfect', (at) => at % 20 === 0, 0],
+  ['after a last stray failure', (at) => at === 6050, 2100],
+  ['only to a level that was poor all along', (at) => at % 20 === 0, null],
 ])('times a recovery that comes %s', (_, fails, expected) => {
   expect(record(fails).figures(FAULT).recoveryMs).toBe(expected)
 })

@@ -1,12 +1,11 @@
 import { createHistogram, type RecordableHistogram } from 'node:perf_hooks'
+import { emptyTallies, recoveryMs, type Tally } from '../load.ts'
 import type { Figures, Span, Timeline } from './types.ts'
 
 const MAX_STEPS = 80
 const MIN_STEP_MS = 10
-/** Recovery is timed in ticks, which are finer than the timeline's steps. */
-const TICKS_PER_STEP = 5
-/** Calls have recovered once each second's succeed at this share of the rate before the first fault. */
-const RECOVERED = 0.9
+/** Recovery is judged on every 100 ms of calls, or in a long run on this many equal intervals. */
+const MAX_INTERVALS = 10_000
 
 /** The shortest round step that covers the run in few enough points that chance does not blur the charts. */
 export function stepFor(durationMs: number): number {
@@ -23,14 +22,12 @@ const percentileMs = (micros: RecordableHistogram, percent: number) =>
 export class Recorder {
   readonly stepMs: number
   readonly #durationMs: number
-  readonly #tickMs: number
+  readonly #intervalMs: number
+  readonly #tallies: Tally[]
   // Each has one place more, for whatever happens after the end.
   readonly #calls: Float64Array
   readonly #requests: Float64Array
   readonly #successes: Float64Array
-  readonly #callsByTick: Float64Array
-  /** By the tick in which they began. */
-  readonly #successesByTick: Float64Array
   readonly #p50Ms: (number | null)[]
   readonly #p99Ms: (number | null)[]
   readonly #latency = createHistogram()
@@ -40,20 +37,19 @@ export class Recorder {
   constructor(durationMs: number, stepMs = stepFor(durationMs)) {
     this.stepMs = stepMs
     this.#durationMs = durationMs
-    this.#tickMs = stepMs / TICKS_PER_STEP
+    this.#intervalMs = Math.max(100, Math.ceil(durationMs / MAX_INTERVALS))
+    this.#tallies = emptyTallies(durationMs, this.#intervalMs)
     this.#calls = new Float64Array(Math.ceil(durationMs / stepMs) + 1)
     this.#requests = this.#calls.slice()
     this.#successes = this.#calls.slice()
-    this.#callsByTick = new Float64Array(Math.ceil(durationMs / this.#tickMs) + 1)
-    this.#successesByTick = this.#callsByTick.slice()
     this.#p50Ms = Array(this.#calls.length).fill(null)
     this.#p99Ms = this.#p50Ms.slice()
   }
 
-  /** A client began a call. */
+  /** A client began a call, within the run. */
   call(now: number): void {
     this.#count(this.#calls, now)
-    this.#count(this.#callsByTick, now, this.#tickMs)
+    this.#tallyAt(now).calls++
   }
 
   /** A request was sent to the dependency. */
@@ -63,7 +59,7 @@ export class Recorder {
 
   /** `now` never goes back. */
   success(startedAt: number, now: number): void {
-    this.#count(this.#successesByTick, startedAt, this.#tickMs)
+    this.#tallyAt(startedAt).succeeded++
     const step = this.#count(this.#successes, now)
     if (step !== this.#latencyStep) {
       this.#noteLatency()
@@ -79,7 +75,7 @@ export class Recorder {
     const calls = sum(this.#calls)
     return {
       calls,
-      success: calls > 0 ? sum(this.#successesByTick) / calls : null,
+      success: calls > 0 ? sum(this.#successes) / calls : null,
       goodput: (sum(this.#successes.subarray(0, -1)) * 1000) / this.#durationMs,
       amplification: calls > 0 ? sum(this.#requests) / calls : null,
       peakLoad: this.#rates(this.#requests).reduce((peak, rate) => Math.max(peak, rate)),
@@ -102,8 +98,12 @@ export class Recorder {
     }
   }
 
-  #count(counts: Float64Array, at: number, widthMs = this.stepMs): number {
-    const step = at >= this.#durationMs ? counts.length - 1 : Math.floor(at / widthMs)
+  #tallyAt(startedAt: number): Tally {
+    return this.#tallies[Math.min(Math.floor(startedAt / this.#intervalMs), this.#tallies.length - 1)] as Tally
+  }
+
+  #count(counts: Float64Array, at: number): number {
+    const step = at >= this.#durationMs ? counts.length - 1 : Math.floor(at / this.stepMs)
     counts[step] = (counts[step] as number) + 1
     return step
   }
@@ -118,28 +118,12 @@ export class Recorder {
     return Array.from(counts.subarray(0, -1), (count, step) => (count * 1000) / lengthMs(step))
   }
 
-  /** The share that succeeded of the calls begun in these ticks. `NaN` if there were none. */
-  #success(from: number, to: number): number {
-    return sum(this.#successesByTick.subarray(from, to)) / sum(this.#callsByTick.subarray(from, to))
-  }
-
   #recoveryMs(faults: readonly Span[]): number | null | undefined {
     if (faults.length === 0) return undefined
     const endedAt = Math.max(...faults.map(({ toMs }) => toMs))
-    const tickMs = this.#tickMs
-    const ticks = this.#callsByTick.length - 1
-    const after = Math.ceil(endedAt / tickMs)
-    if (Number.isNaN(this.#success(after, ticks))) return undefined
-    const before = Math.floor(Math.min(...faults.map(({ fromMs }) => fromMs)) / tickMs)
-    const enough = RECOVERED * (this.#success(0, before) || 1)
-    const window = Math.ceil(1000 / tickMs)
-    const last = Math.max(after, ticks - window)
-    let tick = last
-    while (tick >= after && !(this.#success(tick, tick + window) < enough)) tick--
-    if (tick < after) return 0
-    if (tick === last) return null
-    // That second counts as bad only while a tenth of it is, so some trouble may follow its start.
-    while (tick + 1 < ticks && this.#success(tick + 1, tick + 2) < enough) tick++
-    return (tick + 1) * tickMs - endedAt
+    const [tallies, intervalMs] = [this.#tallies, this.#intervalMs]
+    if (!tallies.slice(Math.ceil(endedAt / intervalMs)).some(({ calls }) => calls > 0)) return undefined
+    const ms = recoveryMs({ tallies, intervalMs }, endedAt)
+    return ms < Infinity ? ms : null
   }
 }

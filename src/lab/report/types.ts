@@ -46,7 +46,7 @@ export interface Figures {
   /** Of successful calls. */
   readonly p50Ms?: number | null
   readonly p99Ms?: number | null
-  /** From the end of the last fault until calls succeed again. `null` if they had not by the end. */
+  /** From the end of the last fault until 95% of calls succeed for good. `null` if they had not by the end. */
   readonly recoveryMs?: number | null
 }
 
