@@ -26,6 +26,18 @@ test('the access log has one line a request and no secret, and every attempt car
   expect(JSON.stringify(gateway.lines)).not.toContain('secret')
 })
 
+test('a burst leaves one whole line for each request, from workers that share an output', async () => {
+  const gateway = await command(oneRoute(await faulty(), { workers: 2, log: { access: true } }))
+  const paths = Array.from({ length: 100 }, (_, index) => `/${index}/${'x'.repeat(index * 20)}`)
+  await Promise.all(paths.map((path) => ask(gateway, path)))
+  await gateway.stop()
+  expect(
+    requests(gateway)
+      .map(({ path }) => path)
+      .sort(),
+  ).toEqual(paths.sort())
+})
+
 test('there is no access log until a reload asks for it, and a refused reload changes nothing', async () => {
   const server = await faulty()
   const gateway = await command(oneRoute(server))
