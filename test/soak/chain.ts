@@ -36,7 +36,7 @@ export class Chain {
     const { problem, keyless, reserved } = this.#listener
     this.#running.set(hop, { child, closed: once(child, 'close') })
     child.on('message', (message) => {
-      if (message.late) problem(`${hop}: ${message.late}`)
+      if (message.problem) problem(`${hop}: ${message.problem}`)
       if (message.keyless) keyless(hop, message.keyless)
     })
     createInterface(child.stdout).on('line', (line) => {

@@ -10,11 +10,12 @@ const HOP = process.env.SOAK_HOP
 const OWN_DEADLINE_MS = 2000
 const TIMEOUT = 'request-timeout-ms'
 
-const calls = watchDeadlines((late) => process.send({ late }))
+const calls = watchDeadlines((problem) => process.send({ problem }))
 const connections = new Set()
 const requests = new Set()
 const countDescriptors = () => readdirSync('/dev/fd').length
 let descriptorsAtStart
+let sawOutgoing = false
 
 subscribe('tracing:net.server.listen:asyncEnd', () => {
   descriptorsAtStart = countDescriptors()
@@ -39,6 +40,7 @@ subscribe('http.server.request.start', ({ request, response, socket }) => {
 subscribe('undici:request:create', ({ request }) => {
   const { method, path, headers } = request
   const at = headers.findIndex((name) => name.toLowerCase?.() === TIMEOUT)
+  sawOutgoing ||= at >= 0
   calls.begin(request, `outgoing ${method} ${path}`, limit(at < 0 ? undefined : headers[at + 1]))
 })
 for (const event of ['trailers', 'error']) subscribe(`undici:request:${event}`, ({ request }) => calls.end(request))
@@ -52,6 +54,7 @@ function incomingLimit({ method, headers }) {
 }
 
 async function sample() {
+  if (!sawOutgoing && HOP !== 'stock') process.send({ problem: 'the probe saw no outgoing call with a deadline' })
   while (!calls.isIdle()) await sleep(10)
   // What finalizers let go of in one collection is freed by the next.
   for (let pass = 0; pass < 3; pass++) {

@@ -19,7 +19,7 @@ export class Traffic {
   /** By the wall clock, so it describes the machine too. */
   worstOverrunMs = 0
   readonly reserved = new Set()
-  #arrivals = new Set()
+  #arrivals = Object.fromEntries(HOPS.map((hop) => [hop, new Set()]))
   #confirmed = new Set()
   #orders = 0
   #calmOrders = 0
@@ -65,9 +65,8 @@ export class Traffic {
   }
 
   onKeyless(hop, order) {
-    const arrival = `${hop} got keyless order ${order}`
-    if (this.#arrivals.has(arrival)) this.#problem(`${arrival} twice`)
-    this.#arrivals.add(arrival)
+    if (this.#arrivals[hop].has(order)) this.#problem(`${hop} got keyless order ${order} twice`)
+    this.#arrivals[hop].add(order)
   }
 
   onReserved(order) {
@@ -78,6 +77,7 @@ export class Traffic {
   /** Once the chain has closed, and so all its reports are in. */
   close() {
     this.#deadlines.stop()
+    for (const hop of HOPS) if (this.#arrivals[hop].size === 0) this.#problem(`${hop}: the probe saw no keyless write`)
     for (const order of this.#confirmed) {
       if (!this.reserved.has(order)) this.#problem(`order ${order} was confirmed, and never ran`)
     }
