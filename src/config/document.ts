@@ -68,6 +68,9 @@ const QUOTE = 'put quotes around a value that begins with * or ['
 
 function explain({ code, message, pos: [offset] }: YAMLError, text: string): string {
   if (code === 'MULTIPLE_DOCS') return 'a second document begins here'
+  // Both come with text that was copied from a page.
+  if (text.startsWith('```', offset)) return 'remove the ``` lines around the text'
+  if (/^.*\u00a0/.test(text.slice(offset))) return 'this line has a no-break space; type an ordinary one in its place'
   if (text.startsWith('${', offset - 1)) return 'inside [ ] or { }, put quotes around a value that reads a variable'
   return text[offset] === '*' || text.startsWith(']:', offset - 1) ? QUOTE : message
 }

@@ -139,6 +139,8 @@ describe('a fault is named with its line', () => {
     ['deadlineMs: 2000', 'idempotency: { store: "sqlite://keys.db", caller: a }', 'write sqlite:keys.db'],
     ['deadlineMs: 2000', 'idempotency: { store: "sqlite:a", caller: a, maxRequestBytes: 1e9 }', 'from 1 to 268435456'],
     ['deadlineMs: 2000', 'idempotency: { store: "sqlite:a", caller: a, ttlMs: 1e12 }', 'idempotency.ttlMs: must be'],
+    ['listen: ', 'listen:\u00a0', '1: this line has a no-break space'],
+    ['listen:', '```yaml\nlisten:', '1: remove the ``` lines'],
     ['routes:', 'log: { summaryMs: 1e8 }\nroutes:', 'log.summaryMs: must be a whole number from 1 to 86400000'],
     [
       'upstream: orders',
