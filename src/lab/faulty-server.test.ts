@@ -73,3 +73,10 @@ test('names a bad option', async () => {
   await expect(faultyServer({ worker: 1 })).rejects.toThrow('Unknown option `worker`')
   await expect(faultyServer({ script: [42] })).rejects.toThrow('fault.status')
 })
+
+test('once closed it leaves its port free, whatever is played', async () => {
+  const server = await faultyServer()
+  await server.close()
+  await server.play()
+  expect((await start({ port: server.port })).port).toBe(server.port)
+})

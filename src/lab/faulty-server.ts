@@ -146,6 +146,8 @@ export async function faultyServer(options: FaultyServerOptions = {}): Promise<F
     return portChange
   }
   const close = async () => {
+    // Or a late `play` would open the port again.
+    service.onAvailability = undefined
     service.stop()
     await portChange
     if (server.listening) await unlisten()
