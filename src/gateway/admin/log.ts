@@ -11,9 +11,13 @@ class Output {
   readonly #stdout = destination({ sync: true })
   #lines = ''
   #bytes = 0
+  #exiting = false
 
   constructor() {
-    process.on('exit', this.#flush)
+    process.on('exit', () => {
+      this.#exiting = true
+      this.#flush()
+    })
   }
 
   write(line: string): void {
@@ -22,6 +26,8 @@ class Output {
     else if (this.#bytes + bytes > ATOMIC_BYTES) this.#flush()
     this.#lines += line
     this.#bytes += bytes
+    // Later exit listeners log too, and no turn follows them.
+    if (this.#exiting) this.#flush()
   }
 
   readonly #flush = (): void => {
