@@ -1,7 +1,7 @@
 import { remember } from '../core/bounded-map.ts'
 import { Call } from '../core/call.ts'
 import { BOOLEAN, FINITE, FUNCTION } from '../core/check.ts'
-import { scopes } from '../core/context.ts'
+import { currentScope } from '../core/context.ts'
 import { Dependency, type Snapshot } from '../core/dependency.ts'
 import { type PolicyOptions, resolveOptions } from '../core/options.ts'
 import { History } from '../core/report.ts'
@@ -48,7 +48,7 @@ export function createFetch(options: FetchOptions = {}): RetryingFetch {
     // The global fetch has been replaced with this one, or with a wrapper around it.
     if (isOwnAttempt(init)) return original(input, init as RequestInit)
     return new Promise((resolve, reject) => {
-      const parent = scopes.getStore()
+      const parent = currentScope()
       const start = (complete: RetryInit) => {
         const outgoing = readArguments(input, complete, defaults)
         const work = new FetchWork(outgoing, resolve, reject)

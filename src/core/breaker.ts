@@ -63,7 +63,7 @@ export class Breaker {
 
   /** Returns whether this result opened or closed the breaker. */
   record(ticket: number, verdict: Verdict, now: number): boolean {
-    const before = this.#takeRun(ticket - 1)
+    const before = this.#runs.size > 0 ? this.#takeRun(ticket - 1) : undefined
     if (ticket <= this.#staleUpTo) return false
     if (verdict !== 'success') return !this.isOpen && this.#join(before, ticket, verdict) && this.#toggle(now)
     this.#staleUpTo = ticket
@@ -80,7 +80,7 @@ export class Breaker {
   }
 
   #takeRun(ticket: number): Run | undefined {
-    const run = this.#runs.size > 0 ? this.#runs.get(ticket) : undefined
+    const run = this.#runs.get(ticket)
     if (!run) return
     this.#runs.delete(run.first)
     this.#runs.delete(run.last)

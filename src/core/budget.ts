@@ -22,7 +22,7 @@ export const IDLE_REFILL_PER_MS = 0.1 / 1000
 export class TokenBucket implements Budget {
   readonly #perCall: number
   readonly #reserve: number
-  #tokens: number
+  #tokens = 0
   #usedAt = -Infinity
   #secondStartedAt = -Infinity
   #thisSecond = 0
@@ -35,12 +35,7 @@ export class TokenBucket implements Budget {
   }
 
   deposit(now: number): void {
-    const elapsed = now - this.#secondStartedAt
-    if (elapsed >= 1000) {
-      this.#lastSecond = elapsed < 2000 ? this.#thisSecond : 0
-      this.#thisSecond = 0
-      this.#secondStartedAt = now
-    }
+    if (now - this.#secondStartedAt >= 1000) this.#startSecond(now)
     this.#thisSecond += this.#perCall
     // At least one token fits, or a budget with no reserve could never pay for a retry.
     const cap = Math.max(this.#reserve, this.#lastSecond, this.#thisSecond, 1)
@@ -60,5 +55,11 @@ export class TokenBucket implements Budget {
   tokens(now: number): number {
     if (this.#tokens >= this.#reserve) return this.#tokens
     return Math.min(this.#reserve, this.#tokens + Math.max(0, now - this.#usedAt) * IDLE_REFILL_PER_MS)
+  }
+
+  #startSecond(now: number): void {
+    this.#lastSecond = now - this.#secondStartedAt < 2000 ? this.#thisSecond : 0
+    this.#thisSecond = 0
+    this.#secondStartedAt = now
   }
 }

@@ -1,32 +1,23 @@
 import { unwatchAbort, watchAbort } from './abort.ts'
 import { Attempt } from './attempt.ts'
-import { classifyError, isAbort, overrule } from './classify-error.ts'
-import { DAY_MS } from './clock.ts'
-import { decide, finalFailure, floorMs, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
+import { isAbort } from './classify-error.ts'
+import { decide, finalFailure, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
 import type { Dependency } from './dependency.ts'
 import { type CallEvent, emit, isHeard } from './events.ts'
-import { BROKEN, type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from './failure.ts'
+import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from './failure.ts'
+import { followUp } from './follow-up.ts'
 import type { Settings } from './options.ts'
 import { type AsyncContext, captureContext } from './platform.ts'
 import type { Place, Waiter } from './queue.ts'
 import type { Replica } from './replicas.ts'
 import { History, reportOf } from './report.ts'
-import { RetryError } from './retry-error.ts'
-import type { Scope } from './scope.ts'
+import { liveScope, type Scope } from './scope.ts'
+import { deliver, type Setback, setbackOf } from './setback.ts'
 import { Timer } from './timer.ts'
 import type { Work } from './work.ts'
 
-/** The last attempt's transient failure, with the answer or error that it came as. */
-interface Setback<T> {
-  readonly failure: Failure
-  readonly answer?: { value: T }
-  readonly error?: unknown
-  /** The error is the user's own, thrown after a call inside failed fast, so it is never wrapped. */
-  readonly foreign?: boolean
-}
-
-// A batch's calls fail together, and the breaker opens only after some have found the budget empty.
-const SECOND_LOOK_MS = 1000
+/** Whether a timer may continue or report a call before anything else has had to wait. */
+export const needsContext = (settings: Settings) => settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)
 
 /**
  * The retry loop. It runs on callbacks, so that a successful call needs no promise or timer of its own and the
@@ -37,7 +28,6 @@ export class Call<T = unknown> implements Waiter {
   readonly dependency: Dependency
   readonly settings: Settings
   readonly work: Work<T>
-  readonly parent: Scope | undefined
   readonly startedAt: number
   attempts = 0
   /** Those that count against the `attempts` option. */
@@ -55,6 +45,7 @@ export class Call<T = unknown> implements Waiter {
   /** Idempotency keys of the writes made inside its attempts, and how often each has left. */
   keysSent: Map<string, number> | undefined
   note: unknown
+  #parent: Scope | undefined
   #deadline: number
   #pausedAt: number | undefined
   #attempt: Attempt<T> | undefined
@@ -64,13 +55,24 @@ export class Call<T = unknown> implements Waiter {
   #signal: AbortSignal | undefined
   #context: AsyncContext | undefined
 
-  constructor(dependency: Dependency, settings: Settings, work: Work<T>, parent: Scope | undefined) {
+  constructor(
+    dependency: Dependency,
+    settings: Settings,
+    work: Work<T>,
+    parent: Scope | undefined,
+    now = settings.clock.now(),
+  ) {
     this.dependency = dependency
     this.settings = settings
     this.work = work
-    this.parent = parent
-    this.startedAt = settings.clock.now()
-    this.#deadline = this.startedAt + settings.deadlineMs
+    this.#parent = parent
+    this.startedAt = now
+    this.#deadline = now + settings.deadlineMs
+  }
+
+  get parent(): Scope | undefined {
+    this.#parent &&= liveScope(this.#parent)
+    return this.#parent
   }
 
   /** Its own deadline, leaving aside any that it inherits. */
@@ -86,23 +88,22 @@ export class Call<T = unknown> implements Waiter {
     return !!this.parent?.failsFast(this.settings.layer !== 'every')
   }
 
-  inheritedMs(now: number): number {
-    return (this.parent?.deadlineOn(this.settings.clock) ?? Infinity) - now
+  get inheritedDeadline(): number {
+    return this.parent?.deadlineOn(this.settings.clock) ?? Infinity
   }
 
   leftMs(now: number): number {
-    return Math.min(this.deadline - now, this.inheritedMs(now))
+    return Math.min(this.deadline, this.inheritedDeadline) - now
   }
 
-  start(signal?: AbortSignal | null): void {
+  start(signal?: AbortSignal): void {
     const { settings, startedAt } = this
     if (signal?.aborted) return this.cancel(signal.reason)
     if (signal) watchAbort(signal, this)
-    this.#signal = signal ?? undefined
-    // These are the calls that a timer may continue or report before anything else has had to wait.
-    if (settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)) this.#context = captureContext()
+    this.#signal = signal
+    if (needsContext(settings)) this.#context = captureContext()
     this.dependency.countCall(startedAt)
-    this.#enter(startedAt)
+    this.enter(startedAt)
   }
 
   cancel(reason: unknown): void {
@@ -127,20 +128,17 @@ export class Call<T = unknown> implements Waiter {
     if (pausedAt === undefined) return
     this.#pausedAt = undefined
     this.#deadline += now - pausedAt
-    this.#attempt?.postpone(pausedAt, now)
+    if (this.#attempt) this.#attempt.startedAt += now - Math.max(pausedAt, this.#attempt.sentAt)
     this.watchAttempt(now)
   }
 
   /** Sets the timer again for the attempt in flight, whose deadline has moved. */
   watchAttempt(now: number): void {
-    if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.deadlineOn(this.settings.clock), now)
+    if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.dueAt, now)
   }
 
   admit(now: number): void {
-    if (this.#place) {
-      this.#place = undefined
-      return this.#inContext(() => this.admit(this.settings.clock.now()))
-    }
+    if (this.#place) return this.#afterQueue(() => this.admit(this.settings.clock.now()))
     // Calls that share a signal are cancelled in turn, and each hands its slot to one that has not heard yet.
     if (this.#signal?.aborted) {
       this.cancel(this.#signal.reason)
@@ -154,17 +152,22 @@ export class Call<T = unknown> implements Waiter {
       return this.refuse(doubled ? 'unsafe' : 'deadline', now)
     }
     this.#discardSetback()
-    const attempt = new Attempt(this, ++this.attempts, now)
-    const dueAt = attempt.deadlineOn(this.settings.clock)
-    attempt.allowedMs = dueAt - now
-    this.#attempt = attempt
+    const attempt = new Attempt(this, now)
+    this.adopt(attempt, attempt.dueAt)
     this.dependency.begin(attempt, now)
-    this.#timer.set(this.settings.clock, dueAt, now)
     try {
       this.work.send(attempt)
     } catch (error) {
       attempt.fail(error)
     }
+  }
+
+  /** Makes this the attempt in flight. It has a slot. */
+  adopt(attempt: Attempt<T>, dueAt: number): void {
+    this.attempts++
+    this.#attempt = attempt
+    attempt.allowedMs = dueAt - attempt.sentAt
+    this.#timer.set(this.settings.clock, dueAt, attempt.sentAt)
   }
 
   onAnswer(attempt: Attempt<T>, value: T, failure: Failure | undefined): void {
@@ -180,29 +183,20 @@ export class Call<T = unknown> implements Waiter {
   onError(attempt: Attempt<T>, error: unknown): void {
     if (attempt !== this.#attempt) return
     const now = this.settings.clock.now()
-    let thrown = error
-    let failure: Failure | undefined
-    let ours: Failure | undefined
-    try {
-      ours = classifyError(error)
-      failure = overrule(this.settings.retryOn?.(error), ours ?? attempt.failureBelow, BROKEN)
-    } catch (bug) {
-      thrown = bug
-    }
+    const setback = setbackOf(attempt, error)
     // `retryOn` may have cancelled the call.
     if (this.result) return
     // A signal that the work was given directly has aborted, which says nothing of the dependency.
-    if (!failure && isAbort(thrown)) return this.cancel(thrown)
-    const foreign = !ours && failure === attempt.failureBelow
-    const proved = this.#end(attempt, failure, error, now)
-    if (proved) this.#retry(attempt, { failure: proved, error, foreign }, now)
-    else this.#reject('error', thrown, now)
+    if (!setback.failure && isAbort(setback.error)) return this.cancel(setback.error)
+    const failure = this.#end(attempt, setback.failure, error, now)
+    if (failure) this.#retry(attempt, { ...setback, failure }, now)
+    else this.#reject('error', setback.error, now)
   }
 
   onDue(now: number): void {
     const attempt = this.#attempt
     if (!attempt) return this.#inContext(() => this.#onWake?.(now))
-    const dueAt = attempt.deadlineOn(this.settings.clock)
+    const dueAt = attempt.dueAt
     if (dueAt > now) return this.#timer.set(this.settings.clock, dueAt, now)
     this.#inContext(() => {
       this.#attempt = undefined
@@ -215,30 +209,33 @@ export class Call<T = unknown> implements Waiter {
   /** Gives up. */
   refuse(reason: Reason, now: number): void {
     if (this.result) return
-    if (this.#place) {
-      this.#place = undefined
-      return this.#inContext(() => this.refuse(reason, now))
-    }
-    const setback = this.#setback
-    const failure = finalFailure(this, reason, setback?.failure, now)
+    if (this.#place) return this.#afterQueue(() => this.refuse(reason, now))
+    const failure = finalFailure(this, reason, this.#setback?.failure, now)
     this.reason = reason
     this.retryAfterMs = failure.retryAfterMs
     this.parent?.reportGiveUp(failure)
     this.#settle('gave-up', now)
-    if (setback?.answer) this.work.resolve(setback.answer.value, this)
-    else if (setback?.foreign) this.work.reject(setback.error, this)
-    else this.work.reject(new RetryError(reportOf(this, now), failure, setback?.error), this)
+    deliver(this, this.#setback, failure, now)
   }
 
-  #enter(now: number): void {
+  /** Asks for a slot for the next attempt. */
+  enter(now: number): void {
     if (this.result) return
     const { wait } = this.settings
-    if (this.leftMs(now) < MIN_ATTEMPT_MS) return this.refuse('deadline', now)
+    const leftMs = this.leftMs(now)
+    if (leftMs < MIN_ATTEMPT_MS) return this.refuse('deadline', now)
     if (wait) this.pauseDeadline(now)
-    const place = this.dependency.queue.enter(this, this.leftMs(now), now, !this.failsFast)
+    const place = this.dependency.queue.enter(this, wait ? this.leftMs(now) : leftMs, now, !this.failsFast)
     if (!place) return
     this.#place = place
     this.#context ??= captureContext()
+  }
+
+  sleep(ms: number, now: number, onWake = (later: number) => this.enter(later)): void {
+    if (this.result) return
+    this.#context ??= captureContext()
+    this.#onWake = onWake
+    this.#timer.set(this.settings.clock, now + Math.min(ms, this.leftMs(now)), now)
   }
 
   #end(attempt: Attempt<T>, failure: Failure | undefined, error: unknown, now: number): Failure | undefined {
@@ -250,14 +247,11 @@ export class Call<T = unknown> implements Waiter {
     if (proved || isHeard(settings.onEvent)) this.history ??= new History()
     this.history?.add(attempt, proved, error, now)
     dependency.end(attempt, proved, now)
-    if (settings.wait && proved?.kind === 'throttled' && floorMs(proved) <= DAY_MS) {
-      dependency.queue.resumeGently(now + floorMs(proved), floorMs(proved))
-    }
     dependency.queue.release(now, this)
     return proved
   }
 
-  #retry(attempt: Attempt<T>, setback: Setback<T>, now: number): void {
+  #retry(attempt: Attempt<T>, setback: Setback<T> & { failure: Failure }, now: number): void {
     this.#setback = setback
     // A listener, or the next call in the queue, may have cancelled this one just now.
     if (this.result) return this.#discardSetback()
@@ -267,43 +261,13 @@ export class Call<T = unknown> implements Waiter {
     } catch (bug) {
       return this.#reject('error', bug, now)
     }
-    if (typeof next === 'string') return this.refuse(next, now)
-    attempt.supersede(now)
-    if (next.cost === 'budget' || (next.cost === 'failover' && setback.failure.outcome !== 'not-sent')) {
-      this.attemptsCharged++
-    }
-    if (next.cost === 'failover') return this.#enter(now)
-    if (next.cost === 'budget') return this.#pay(next.delayMs, this.settings.wait, now)
-    if (this.settings.wait && setback.failure.kind !== 'running') this.pauseDeadline(now)
-    this.#sleep(next.delayMs, now)
+    if (typeof next === 'string') this.refuse(next, now)
+    else followUp(attempt, setback.failure, next, now)
   }
 
-  #pay(delayMs: number, secondLook: boolean, askedAt: number): void {
-    const { dependency } = this
-    const answered = (paid: boolean, now: number) => {
-      if (this.result) return
-      if (paid) return this.#sleep(Math.max(0, askedAt + delayMs - now), now)
-      dependency.countRefusedRetry(now)
-      if (!secondLook) return this.refuse('budget', now)
-      this.pauseDeadline(now)
-      this.#sleep(Math.max(delayMs, SECOND_LOOK_MS), now, (later) => {
-        const opened = dependency.breaker && dependency.breaker.openedAt >= askedAt
-        if (opened) this.#enter(later)
-        else this.#pay(0, false, later)
-      })
-    }
-    const paid = dependency.budget?.withdraw(askedAt) ?? true
-    if (typeof paid === 'boolean') return answered(paid, askedAt)
-    this.#sleep(Infinity, askedAt, (now) => this.refuse('deadline', now))
-    const later = (granted: boolean) => answered(granted, this.settings.clock.now())
-    paid.then(later, () => later(false))
-  }
-
-  #sleep(ms: number, now: number, onWake = (later: number) => this.#enter(later)): void {
-    if (this.result) return
-    this.#context ??= captureContext()
-    this.#onWake = onWake
-    this.#timer.set(this.settings.clock, now + Math.min(ms, this.leftMs(now)), now)
+  #afterQueue(run: () => void): void {
+    this.#place = undefined
+    this.#inContext(run)
   }
 
   #inContext(run: () => void): void {
@@ -326,6 +290,7 @@ export class Call<T = unknown> implements Waiter {
 
   #settle(result: CallEvent['result'], now: number): void {
     this.result = result
+    this.#context = undefined
     this.#timer.clear()
     if (this.#place) this.dependency.queue.leave(this.#place)
     if (this.#signal) unwatchAbort(this.#signal, this)

@@ -1,12 +1,14 @@
 import { systemClock } from './clock.ts'
 import { createStorage } from './platform.ts'
-import { Scope } from './scope.ts'
+import { Scope, type Scoped } from './scope.ts'
 
 /** Holds the scope that surrounds the running code. */
-export const scopes = createStorage<Scope>()
+export const scopes = createStorage<Scoped>()
+
+export const currentScope = (): Scope | undefined => scopes.getStore()?.scope
 
 function within<T>(ms: number, failFast: Scope['failFast'], run: () => T): T {
-  const parent = scopes.getStore()
+  const parent = currentScope()
   const clock = parent?.clock ?? systemClock
   return scopes.run(new Scope(parent, clock, clock.now() + ms, failFast), run)
 }
@@ -40,6 +42,6 @@ export const detached = <T>(run: () => T): T => scopes.run(undefined, run)
 
 /** Milliseconds until the surrounding deadline, or `Infinity` if there is none. */
 export function timeLeft(): number {
-  const scope = scopes.getStore()
+  const scope = currentScope()
   return scope ? Math.max(0, scope.deadlineOn(scope.clock) - scope.clock.now()) : Infinity
 }

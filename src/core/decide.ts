@@ -27,7 +27,7 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   const { kind } = failure
   const leftMs = call.leftMs(now)
   if (leftMs < MIN_ATTEMPT_MS) return 'deadline'
-  if (attempt.unrepeatable > 0 || call.work.replayable === false) return 'unsafe'
+  if (attempt.scope.unrepeatable > 0 || call.work.replayable === false) return 'unsafe'
 
   const hasAttempts = call.attemptsCharged < settings.attempts
   const mayFailOver =
@@ -42,7 +42,8 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   const floor = floorMs(failure)
   const held = dependency.queue.holds(now)
   const deadlinePauses = settings.wait && (held || kind === 'throttled')
-  if (floor > DAY_MS || floor + MIN_ATTEMPT_MS > (deadlinePauses ? call.inheritedMs(now) : leftMs)) return 'retry-after'
+  if (floor > DAY_MS || floor + MIN_ATTEMPT_MS > (deadlinePauses ? call.inheritedDeadline - now : leftMs))
+    return 'retry-after'
   // The queue does the waiting for these two, and lets the calls out at its own pace.
   if (deadlinePauses && kind === 'throttled') return { delayMs: 0, cost: 'free' }
   if (held && (settings.wait || attempt.isProbe)) return { delayMs: floor, cost: 'free' }
@@ -65,7 +66,7 @@ export function finalFailure<T>(call: Call<T>, reason: Reason, last: Failure | u
   // A layer that was not allowed to retry, or was given no time to, leaves that to the one above.
   const leftToCaller =
     reason === 'deadline'
-      ? call.attempts <= 1 && call.inheritedMs(now) < call.deadline - now
+      ? call.attempts <= 1 && call.inheritedDeadline < call.deadline
       : reason !== 'retried-below' && reason !== 'unsafe' && (settings.attempts === 1 || call.failsFast)
   const probeAt = reason === 'breaker-open' ? dependency.breaker?.nextProbeAt : undefined
   return {

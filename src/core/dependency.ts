@@ -1,6 +1,8 @@
 import type { Attempt } from './attempt.ts'
 import { Breaker, type Verdict } from './breaker.ts'
 import { type Budget, TokenBucket } from './budget.ts'
+import { DAY_MS } from './clock.ts'
+import { floorMs } from './decide.ts'
 import { emit } from './events.ts'
 import type { Failure } from './failure.ts'
 import { isBudget, type Settings } from './options.ts'
@@ -30,7 +32,7 @@ export class Dependency {
   readonly queue: Queue
   readonly replicas: Replicas | undefined
   /** The duration of its slower recent successes: a peak that fades. */
-  #slowMs: number | undefined
+  #slowMs = -Infinity
   #budgetRefusedAt = Infinity
 
   constructor(settings: Settings, replicas?: Replicas, QueueKind = Queue) {
@@ -44,37 +46,39 @@ export class Dependency {
 
   /** Silence for longer than this says something about the dependency, rather than about an impatient caller. */
   get patienceMs(): number {
-    return this.#slowMs === undefined ? 1000 : Math.max(100, 2 * this.#slowMs)
+    return this.#slowMs < 0 ? 1000 : Math.max(100, 2 * this.#slowMs)
   }
 
   countCall(now: number): void {
     this.budget?.deposit(now)
-    if (now - this.#budgetRefusedAt < BUDGET_CALM_MS) return
-    this.#budgetRefusedAt = Infinity
-    emit(this.settings.onEvent, { type: 'budget', name: this.settings.name, state: 'available' })
+    if (now - this.#budgetRefusedAt >= BUDGET_CALM_MS) this.#noteBudget(Infinity)
   }
 
   countRefusedRetry(now: number): void {
-    const wasAvailable = this.#budgetRefusedAt === Infinity
-    this.#budgetRefusedAt = now
-    if (wasAvailable) emit(this.settings.onEvent, { type: 'budget', name: this.settings.name, state: 'empty' })
+    if (this.#budgetRefusedAt === Infinity) this.#noteBudget(now)
+    else this.#budgetRefusedAt = now
   }
 
   /** An attempt that holds a slot is about to be sent. */
   begin<T>(attempt: Attempt<T>, now: number): void {
-    attempt.ticket = this.breaker?.send()
+    attempt.isProbe = !!this.breaker?.isOpen
+    attempt.ticket = this.breaker?.send() ?? 0
     this.replicas?.begin(this, attempt, now)
   }
 
   /** Learns from an attempt that has ended. The caller still has to release its slot. */
   end<T>(attempt: Attempt<T>, failure: Failure | undefined, now: number): void {
     const verdict = this.#judge(attempt, failure)
-    if (verdict === 'success') this.#slowMs = Math.max(now - attempt.startedAt, (this.#slowMs ?? 0) * SLOW_DECAY)
     this.replicas?.end(this, attempt, verdict, failure, now)
-    const { breaker } = this
-    if (!attempt.ticket || !breaker?.record(attempt.ticket, verdict, now)) return
-    if (!breaker.isOpen) this.queue.resumeGently(now, now - breaker.openedAt)
-    this.announce(breaker)
+    this.learn(attempt.ticket, verdict, attempt.startedAt, now)
+    // A batch's calls share their rate limit, so one 429 pauses them all.
+    const pauseMs = this.settings.wait && failure?.kind === 'throttled' ? floorMs(failure) : Infinity
+    if (pauseMs <= DAY_MS) this.queue.resumeGently(now + pauseMs, pauseMs)
+  }
+
+  learn(ticket: number, verdict: Verdict, startedAt: number, now: number): void {
+    if (verdict === 'success') this.#slowMs = Math.max(now - startedAt, this.#slowMs * SLOW_DECAY)
+    if (this.breaker?.record(ticket, verdict, now)) this.#onToggle(this.breaker, now)
   }
 
   announce({ isOpen }: Breaker, replica?: string): void {
@@ -91,6 +95,17 @@ export class Dependency {
       active: queue.active,
       waiting: queue.waiting,
     }
+  }
+
+  #noteBudget(refusedAt: number): void {
+    const { name, onEvent } = this.settings
+    this.#budgetRefusedAt = refusedAt
+    emit(onEvent, { type: 'budget', name, state: refusedAt === Infinity ? 'available' : 'empty' })
+  }
+
+  #onToggle(breaker: Breaker, now: number): void {
+    if (!breaker.isOpen) this.queue.resumeGently(now, now - breaker.openedAt)
+    this.announce(breaker)
   }
 
   #judge<T>(attempt: Attempt<T>, failure: Failure | undefined): Verdict {

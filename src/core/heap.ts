@@ -21,7 +21,9 @@ export class Heap<T extends Scheduled> {
 
   add(item: T): void {
     item.order = this.#added++
-    this.#settle(item, this.#size++)
+    item.heapIndex = this.#size++
+    this.#items[item.heapIndex] = item
+    if (this.#size > 1) this.#settle(item, item.heapIndex)
   }
 
   remove(item: T): void {

@@ -1,42 +1,49 @@
-import { type Attempt, writesBegun } from './attempt.ts'
-import { Call } from './call.ts'
+import type { Attempt } from './attempt.ts'
+import { writesBegun } from './attempt-scope.ts'
 import { scopes } from './context.ts'
-import type { Dependency } from './dependency.ts'
-import type { Settings } from './options.ts'
 import { randomId, storageFollowsAwait } from './platform.ts'
+import type { Scoped } from './scope.ts'
 import type { Work } from './work.ts'
+
+/** An attempt, or something that makes its attempt only when asked. */
+export interface Standin<T> extends Scoped {
+  readonly attempt: Attempt<T>
+  answer(value: T): void
+  fail(error: unknown): void
+}
 
 /** What an operation is told about the attempt that it is. */
 export class AttemptContext {
   /** Counts from 1. */
   readonly attempt: number
-  readonly #attempt: Attempt<never>
-  readonly #work: { idempotencyKey?: string }
+  readonly #source: Standin<never>
 
-  constructor(attempt: Attempt<never>, work: { idempotencyKey?: string }) {
-    this.attempt = attempt.number
-    this.#attempt = attempt
-    this.#work = work
+  constructor(source: Standin<never>, number: number) {
+    this.attempt = number
+    this.#source = source
   }
 
   /** Aborts when this attempt times out or the call is cancelled. Never after a success. */
   get signal(): AbortSignal {
-    return this.#attempt.controller.signal
+    return this.#source.attempt.controller.signal
   }
 
   /** The time that this attempt has left. */
   get remainingMs(): number {
-    return this.#attempt.remainingMs
+    const { dueAt, clock } = this.#source.attempt
+    return Math.max(0, dueAt - clock.now())
   }
 
   /** A random key that is the same on every attempt of this call. */
   get idempotencyKey(): string {
-    if (this.#work.idempotencyKey === undefined) {
-      this.#work.idempotencyKey = randomId()
+    const { call } = this.#source.attempt
+    const work = call.work as OperationWork<never>
+    if (work.idempotencyKey === undefined) {
+      work.idempotencyKey = randomId()
       // A key is for a write, and the code around this call would get another key if it ran again.
-      this.#attempt.parent?.countWrite({ writes: 0, unrepeatable: 1 })
+      call.parent?.countWrite({ writes: 0, unrepeatable: 1 })
     }
-    return this.#work.idempotencyKey
+    return work.idempotencyKey
   }
 }
 
@@ -45,18 +52,18 @@ export type Operation<T> = (context: AttemptContext) => T | PromiseLike<T>
 /** A user's function, as work for the loop. */
 export class OperationWork<T> implements Work<T> {
   readonly safety: 'safe' | 'unsafe'
-  readonly resolve: (value: T) => void
-  readonly reject: (error: unknown) => void
   idempotencyKey: string | undefined
   readonly #operation: Operation<T>
+  #resolve: ((value: T) => void) | undefined
+  #reject: ((error: unknown) => void) | undefined
   #writesBefore = 0
 
   constructor(operation: Operation<T>, safety: 'safe' | 'unsafe', resolve: (value: T) => void, reject: () => void) {
     if (typeof operation !== 'function') throw new TypeError('Pass a function that starts the work, not its result')
     this.#operation = operation
     this.safety = safety
-    this.resolve = resolve
-    this.reject = reject
+    this.#resolve = resolve
+    this.#reject = reject
   }
 
   /** We cannot see what the function did before its connection was refused. */
@@ -69,16 +76,33 @@ export class OperationWork<T> implements Work<T> {
     return storageFollowsAwait || writesBegun === this.#writesBefore
   }
 
-  start(dependency: Dependency, settings: Settings, signal: AbortSignal | undefined): void {
-    new Call(dependency, settings, this, scopes.getStore()).start(signal)
-  }
-
   send(attempt: Attempt<T>): void {
     this.#writesBefore = writesBegun
-    const context = new AttemptContext(attempt as Attempt<never>, this)
-    Promise.resolve(scopes.run(attempt, this.#operation, context)).then(
-      (value) => attempt.answer(value),
-      (error) => attempt.fail(error),
-    )
+    this.run(attempt, attempt.number)
+  }
+
+  run(attempt: Standin<T>, number: number): void {
+    try {
+      const result = scopes.run(attempt, this.#operation, new AttemptContext(attempt as Standin<never>, number))
+      // V8 calls a new bound function faster than a new closure.
+      Promise.resolve(result).then(attempt.answer.bind(attempt), attempt.fail.bind(attempt))
+    } catch (error) {
+      attempt.fail(error)
+    }
+  }
+
+  resolve(value: T): void {
+    this.#resolve?.(value)
+    this.#forgetPromise()
+  }
+
+  reject(error: unknown): void {
+    this.#reject?.(error)
+    this.#forgetPromise()
+  }
+
+  /** The promise holds its caller's scope, so a job that starts its next run from inside the last would keep them all. */
+  #forgetPromise(): void {
+    this.#resolve = this.#reject = undefined
   }
 }

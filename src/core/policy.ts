@@ -1,9 +1,13 @@
 import { remember } from './bounded-map.ts'
+import { Call } from './call.ts'
 import { checkOptions, isObject, type Rule } from './check.ts'
 import type { Clock } from './clock.ts'
+import { currentScope } from './context.ts'
 import { Dependency, type Snapshot } from './dependency.ts'
+import { FirstTry, isPlain } from './first-try.ts'
 import { type Operation, OperationWork } from './operation.ts'
 import { type PolicyOptions, resolveOptions, type Settings } from './options.ts'
+import { storageFollowsAwait } from './platform.ts'
 
 export interface CallOptions {
   /** Cancels the call, which rejects at once with the signal's reason. */
@@ -22,6 +26,13 @@ const CALL_RULES = {
   signal: ['an AbortSignal', (value) => isObject(value) && 'aborted' in value],
 } satisfies Record<string, Rule>
 
+function start<T>(dependency: Dependency, settings: Settings, work: OperationWork<T>, signal?: AbortSignal): void {
+  // In a browser the stand-in would miss writes made after an `await`.
+  const standsIn = storageFollowsAwait && !signal && isPlain(dependency, settings, work)
+  if (standsIn && new FirstTry(dependency, settings, work).send()) return
+  new Call(dependency, settings, work, currentScope()).start(signal)
+}
+
 /**
  * Makes the policy for one dependency. Keep it and reuse it: it holds the budget and the breaker.
  *
@@ -37,7 +48,7 @@ export function policy(options: PolicyOptions = {}): Policy {
     <T>(operation: Operation<T>, call?: CallOptions) =>
       new Promise<T>((resolve, reject) => {
         if (call) checkOptions(call, CALL_RULES)
-        new OperationWork(operation, safety, resolve, reject).start(dependency, settings, call?.signal)
+        start(dependency, settings, new OperationWork(operation, safety, resolve, reject), call?.signal)
       })
   return { retry: run('safe'), once: run('unsafe'), snapshot: () => dependency.snapshot() }
 }
@@ -72,6 +83,6 @@ export function retry<T>(operation: Operation<T>, options?: RetryOptions): Promi
   return new Promise((resolve, reject) => {
     defaults ??= resolveOptions({})
     const settings = options ? resolveOptions(options, RETRY_RULES) : defaults
-    new OperationWork(operation, 'safe', resolve, reject).start(sharedDependency(settings), settings, options?.signal)
+    start(sharedDependency(settings), settings, new OperationWork(operation, 'safe', resolve, reject), options?.signal)
   })
 }

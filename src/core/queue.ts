@@ -84,7 +84,7 @@ export class Queue {
 
   /** Returns a place only if the waiter has to wait. */
   enter(waiter: Waiter, leftMs: number, now: number, mayHold = true): Place | undefined {
-    if (this.#takeSlot(now)) return void this.admit(waiter, now)
+    if (this.takeSlot(now)) return void this.admit(waiter, now)
     const open = this.#breaker?.isOpen
     if ((open && !(mayHold && this.holds(now))) || (!this.#patient && this.waiting >= MAX_WAITING)) {
       return void waiter.refuse(this.#refusal(), now)
@@ -95,6 +95,14 @@ export class Queue {
     this.#places.push(place)
     this.#schedule(now)
     return place
+  }
+
+  /** Takes a slot if one can be had at once. */
+  takeSlot(now: number): boolean {
+    if (!this.hasRoom() || now < this.#resumesAt) return false
+    if (this.#breaker?.isOpen && !this.#breaker.takeProbe(now)) return false
+    this.active++
+    return true
   }
 
   /** Takes out a waiter that has been neither admitted nor refused. */
@@ -118,12 +126,15 @@ export class Queue {
 
   /** Admits whoever may go now. Call it after raising `limit`. */
   serve(now: number): void {
-    if (this.waiting === 0 || this.#serving) return
+    if (this.waiting > 0 && !this.#serving) this.#serveAll(now)
+  }
+
+  #serveAll(now: number): void {
     // Work that ends at once releases its slot from inside this loop.
     this.#serving = true
     try {
       for (let oldest = this.#places.first; oldest; oldest = this.#places.first) {
-        const admitted = now >= this.#nextTurnAt() && this.#takeSlot(now)
+        const admitted = now >= this.#nextTurnAt() && this.takeSlot(now)
         if (!admitted && (!this.#breaker?.isOpen || this.holds(now))) break
         const place = admitted && this.servesNewest(oldest, now) ? (this.#places.last as Place) : oldest
         this.#remove(place)
@@ -144,7 +155,7 @@ export class Queue {
   expire(place: Place, now: number): void {
     this.leave(place)
     // One that was only waiting its turn on the ramp goes early rather than fail.
-    if (this.#takeSlot(now)) this.admit(place.waiter, now)
+    if (this.takeSlot(now)) this.admit(place.waiter, now)
     else place.waiter.refuse(this.#patient ? 'deadline' : this.#refusal(), now)
   }
 
@@ -169,13 +180,6 @@ export class Queue {
     place.timer.clear()
     this.#places.remove(place)
     if (this.waiting === 0) this.#timer.clear()
-  }
-
-  #takeSlot(now: number): boolean {
-    if (!this.hasRoom() || now < this.#resumesAt) return false
-    if (this.#breaker?.isOpen && !this.#breaker.takeProbe(now)) return false
-    this.active++
-    return true
   }
 
   #refusal(): Refusal {

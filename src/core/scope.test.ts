@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest'
-import { hang, refused, settled, setUp, status } from '../../test/support/engine.ts'
+import { collectUntil, hang, refused, settled, setUp, status } from '../../test/support/engine.ts'
 import { detached, retry, timeLeft, withDeadline, withoutRetries } from '../index.ts'
-import { scopes } from './context.ts'
+import { currentScope } from './context.ts'
 
 function nested(outerOptions = {}, innerOptions = {}) {
   const outer = setUp({ attempts: 3, ...outerOptions })
@@ -135,9 +135,23 @@ describe('deadlines', () => {
 
   test('a job that starts its next run from inside the last builds no chain', async () => {
     const parent = await new Promise((resolve) => {
-      const job = (runs) => retry(() => void (runs ? setImmediate(job, runs - 1) : resolve(scopes.getStore().parent)))
+      const job = (runs) => retry(() => void (runs ? setImmediate(job, runs - 1) : resolve(currentScope().parent)))
       job(100)
     })
     expect(parent).toBeUndefined()
+  })
+
+  test.each([undefined, () => {}])('nor does it keep its earlier runs in memory (listener: %s)', async (onEvent) => {
+    let first
+    const last = await new Promise((resolve) => {
+      const run = (runs) => () => {
+        first ??= new WeakRef(currentScope())
+        if (runs) setImmediate(job, runs - 1)
+        else resolve(currentScope())
+      }
+      const job = (runs) => retry(run(runs), { onEvent })
+      job(10)
+    })
+    expect([await collectUntil(() => !first.deref()), last.closed]).toEqual([true, true])
   })
 })

@@ -9,11 +9,19 @@ export interface WriteCount {
   key?: string
 }
 
+/** A scope, or something that makes its scope only when asked. */
+export interface Scoped {
+  readonly scope: Scope
+}
+
+/** Spent scopes drop out, or a job that starts its next run from inside the last would chain them for ever. */
+export const liveScope = (scope: Scope | undefined): Scope | undefined => (scope?.isSpent() ? scope.parent : scope)
+
 /**
  * What surrounds a call: an enclosing attempt, an incoming request, `withDeadline` or `withoutRetries`.
  * Deadlines and the order to fail fast flow down the chain of scopes. Writes and give-ups flow up.
  */
-export class Scope {
+export class Scope implements Scoped {
   /** Writes that have left from inside. */
   writes = 0
   /** Those of them that would take effect twice if the code inside ran again. */
@@ -37,9 +45,12 @@ export class Scope {
     this.failFast = failFast
   }
 
-  /** Spent scopes drop out, or a job that starts its next run from inside the last would chain them for ever. */
+  get scope(): Scope {
+    return this
+  }
+
   get parent(): Scope | undefined {
-    while (this.#parent?.isSpent()) this.#parent = this.#parent.#parent
+    this.#parent = liveScope(this.#parent)
     return this.#parent
   }
 
@@ -78,7 +89,7 @@ export class Scope {
     this.parent?.reportGiveUp(failure)
   }
 
-  protected isSpent(): boolean {
+  isSpent(): boolean {
     return this.closed
   }
 

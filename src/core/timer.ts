@@ -1,10 +1,17 @@
 import { type Clock, DAY_MS, systemClock } from './clock.ts'
 import { Heap, type Scheduled } from './heap.ts'
 
-/** Runs all of a clock's timers from one real timer, which is cheaper than one for each call. */
-class Scheduler {
+export interface Sleeper {
+  /** Runs in no particular async context. */
+  onDue(now: number): void
+}
+
+export interface Alarm extends Scheduled, Sleeper {}
+
+/** Runs all of a clock's alarms from one real timer, which is cheaper than one for each call. */
+export class Scheduler {
   readonly #clock: Clock
-  readonly #heap = new Heap<Timer>()
+  readonly #heap = new Heap<Alarm>()
   #armedFor = Infinity
   /** Set only for a wake-up far enough away to keep an idle process from exiting. */
   #disarm: (() => void) | undefined
@@ -13,13 +20,13 @@ class Scheduler {
     this.#clock = clock
   }
 
-  add(timer: Timer, now: number): void {
-    this.#heap.add(timer)
-    if (timer.dueAt < this.#armedFor) this.#lookAgain(now)
+  add(alarm: Alarm, now: number): void {
+    this.#heap.add(alarm)
+    if (alarm.dueAt < this.#armedFor) this.#lookAgain(now)
   }
 
-  remove(timer: Timer): void {
-    this.#heap.remove(timer)
+  remove(alarm: Alarm): void {
+    this.#heap.remove(alarm)
     if (this.#disarm && !this.#heap.first) this.#cancelWakeUp()
   }
 
@@ -43,9 +50,9 @@ class Scheduler {
     const read = () => Math.max(this.#clock.now(), armedFor)
     const turnStartedAt = read()
     try {
-      for (let timer = this.#heap.first; timer && timer.dueAt <= turnStartedAt; timer = this.#heap.first) {
-        timer.clear()
-        timer.owner.onDue(read())
+      for (let alarm = this.#heap.first; alarm && alarm.dueAt <= turnStartedAt; alarm = this.#heap.first) {
+        this.#heap.remove(alarm)
+        alarm.onDue(read())
       }
     } finally {
       this.#arm(read())
@@ -64,7 +71,7 @@ const schedulers = new WeakMap<object, Scheduler>()
 let lastKey: object | undefined
 let last: Scheduler
 
-function schedulerOf(clock: Clock): Scheduler {
+export function schedulerOf(clock: Clock): Scheduler {
   // Installing or removing fake timers replaces `setTimeout`, and strands whatever the old one had armed.
   const key = clock === systemClock ? setTimeout : clock
   if (key === lastKey) return last
@@ -74,21 +81,16 @@ function schedulerOf(clock: Clock): Scheduler {
   return last
 }
 
-export interface TimerOwner {
-  /** Runs in no particular async context. */
-  onDue(now: number): void
-}
-
 /** At most one pending wake-up. Its owner holds it rather than extends it, since V8 is slow to build a subclass. */
-export class Timer implements Scheduled {
+export class Timer implements Alarm {
   dueAt = Infinity
   order = 0
   heapIndex = -1
-  readonly owner: TimerOwner
+  readonly #owner: Sleeper
   #scheduler: Scheduler | undefined
 
-  constructor(owner: TimerOwner) {
-    this.owner = owner
+  constructor(owner: Sleeper) {
+    this.#owner = owner
   }
 
   /** Replaces any pending wake-up. */
@@ -101,8 +103,11 @@ export class Timer implements Scheduled {
   }
 
   clear(): void {
-    if (!this.#scheduler) return
-    this.#scheduler.remove(this)
+    this.#scheduler?.remove(this)
     this.#scheduler = undefined
+  }
+
+  onDue(now: number): void {
+    this.#owner.onDue(now)
   }
 }

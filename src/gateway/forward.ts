@@ -89,7 +89,7 @@ class Forward implements Work<Trip>, Sender, Source {
       if (name === REQUEST_TIMEOUT && this.#recipient.overdue) return
       if (name !== REQUEST_TIMEOUT || !this.#uploading) return void headers.push(name, value)
       // The route's deadline has not started yet, so only the caller's can be told.
-      const callerMs = this.#call.inheritedMs(attempt.sentAt)
+      const callerMs = this.#call.inheritedDeadline - attempt.sentAt
       if (callerMs < Infinity) headers.push(name, String(Math.floor(callerMs)))
     })
 

@@ -1,8 +1,8 @@
-import { scopes } from '../core/context.ts'
+import { currentScope } from '../core/context.ts'
 import { Visit } from './visit.ts'
 
 function currentVisit(): Visit | undefined {
-  let scope = scopes.getStore()
+  let scope = currentScope()
   while (scope && !(scope instanceof Visit)) scope = scope.parent
   return scope
 }

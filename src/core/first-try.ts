@@ -1,0 +1,89 @@
+import { Attempt } from './attempt.ts'
+import { Call, needsContext } from './call.ts'
+import { currentScope } from './context.ts'
+import { MIN_ATTEMPT_MS } from './decide.ts'
+import type { Dependency } from './dependency.ts'
+import { isHeard } from './events.ts'
+import type { OperationWork, Standin } from './operation.ts'
+import type { Settings } from './options.ts'
+import type { Scope } from './scope.ts'
+import { type Alarm, type Scheduler, schedulerOf } from './timer.ts'
+
+/** Whether a call of this work can start as a `FirstTry`. */
+export const isPlain = <T>(dependency: Dependency, settings: Settings, work: OperationWork<T>): boolean =>
+  work.safety === 'safe' && !dependency.breaker?.isOpen && !needsContext(settings)
+
+/**
+ * Stands in for a call's first attempt while there is nothing to decide, which for most calls is to the end. It holds
+ * the slot, the ticket and the timer, and hands them to a real `Call` as soon as anything but a success needs one.
+ */
+export class FirstTry<T> implements Standin<T>, Alarm {
+  dueAt = Infinity
+  order = 0
+  heapIndex = -1
+  readonly #dependency: Dependency
+  readonly #settings: Settings
+  readonly #work: OperationWork<T>
+  readonly #parent = currentScope()
+  readonly #sentAt: number
+  #scheduler: Scheduler | undefined
+  #ticket = 0
+  #succeeded = false
+  #attempt: Attempt<T> | undefined
+
+  constructor(dependency: Dependency, settings: Settings, work: OperationWork<T>) {
+    this.#dependency = dependency
+    this.#settings = settings
+    this.#work = work
+    this.#sentAt = settings.clock.now()
+  }
+
+  get attempt(): Attempt<T> {
+    if (this.#attempt) return this.#attempt
+    const call = new Call(this.#dependency, this.#settings, this.#work, this.#parent, this.#sentAt)
+    this.#attempt = new Attempt(call, this.#sentAt)
+    this.#attempt.ticket = this.#ticket
+    this.#attempt.closed = this.#succeeded
+    this.#scheduler?.remove(this)
+    if (!this.#succeeded) call.adopt(this.#attempt, this.dueAt)
+    return this.#attempt
+  }
+
+  get scope(): Scope {
+    return this.attempt.scope
+  }
+
+  /** Returns false, having done nothing, if the call would have to wait or be refused. */
+  send(): boolean {
+    const dependency = this.#dependency
+    const settings = this.#settings
+    const now = this.#sentAt
+    const dueAt = Math.min(now + settings.deadlineMs, this.#parent?.deadlineOn(settings.clock) ?? Infinity)
+    if (dueAt - now < MIN_ATTEMPT_MS || !dependency.queue.takeSlot(now)) return false
+    dependency.countCall(now)
+    this.#ticket = dependency.breaker?.send() ?? 0
+    this.dueAt = dueAt
+    if (dueAt < Infinity) this.#scheduler = schedulerOf(settings.clock)
+    this.#scheduler?.add(this, now)
+    this.#work.run(this, 1)
+    return true
+  }
+
+  answer(value: T): void {
+    if (this.#attempt || isHeard(this.#settings.onEvent)) return this.attempt.answer(value)
+    const now = this.#settings.clock.now()
+    this.#succeeded = true
+    this.#scheduler?.remove(this)
+    this.#dependency.learn(this.#ticket, 'success', this.#sentAt, now)
+    this.#dependency.queue.release(now)
+    this.#work.resolve(value)
+  }
+
+  fail(error: unknown): void {
+    this.attempt.fail(error)
+  }
+
+  onDue(now: number): void {
+    this.attempt.call.onDue(now)
+  }
+}
