@@ -52,7 +52,7 @@ export function createFetch(options: FetchOptions = {}): RetryingFetch {
       const start = (complete: RetryInit) => {
         const outgoing = readArguments(input, complete, defaults)
         const work = new FetchWork(outgoing, resolve, reject)
-        const call = new Call(dependencyOf(outgoing.url?.origin ?? 'fetch'), settings, work, parent)
+        const call = new Call(dependencyOf(work.origin ?? 'fetch'), settings, work, parent)
         call.history = new History()
         call.start(outgoing.signal)
       }

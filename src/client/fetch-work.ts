@@ -9,10 +9,11 @@ import { reportOf } from '../core/report.ts'
 import type { Safety, Work } from '../core/work.ts'
 import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from '../http/headers.ts'
 import { writeAttemptHeaders } from '../http/outgoing.ts'
+import { watchBody } from './body-watch.ts'
+import { discardResponse } from './discard.ts'
 import type { Outgoing } from './outgoing.ts'
 import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
-import { discardResponse, watchBody } from './response-body.ts'
 
 // A property, since a WeakMap with every recent response in it slows garbage collection.
 const REPORT = Symbol('stormless report')
@@ -35,6 +36,7 @@ export class FetchWork implements Work<Response> {
   readonly safety: Safety
   readonly key: string | undefined
   readonly method: string
+  readonly origin: string | undefined
   readonly #request: Outgoing
   readonly #stream: ReplayStream | undefined
   readonly #resolve: (response: Response) => void
@@ -46,6 +48,7 @@ export class FetchWork implements Work<Response> {
     this.safety = request.safety
     this.key = request.key
     this.method = request.method.toUpperCase()
+    this.origin = request.url?.origin
     this.#request = request
     this.#stream = request.body instanceof ReplayStream ? request.body : undefined
     this.#resolve = resolve
@@ -54,10 +57,6 @@ export class FetchWork implements Work<Response> {
 
   get replayable(): boolean {
     return this.#stream?.replayable ?? true
-  }
-
-  get origin(): string | undefined {
-    return this.#request.url?.origin
   }
 
   get opaque(): boolean {
@@ -75,7 +74,7 @@ export class FetchWork implements Work<Response> {
     }
     this.#controller = attempt.controller
     this.#redirected = false
-    attempt.onAbandon = () => this.#stream?.hold()
+    if (this.#stream) attempt.onAbandon = () => this.#stream?.hold()
     let answer = this.#fetch(attempt, input, method, headers)
     if (redirects === 'ours' && url) {
       answer = answer.then((response) =>
@@ -103,8 +102,9 @@ export class FetchWork implements Work<Response> {
   resolve(response: Response, call: Call<Response>): void {
     const { input, signal } = this.#request
     this.#stream?.finish(false)
-    Reflect.set(response, REPORT, reportOf(call, call.settings.clock.now()))
-    watchBody(response, { controller: this.#controller as AbortController, input, signal }, call)
+    const now = call.settings.clock.now()
+    Reflect.set(response, REPORT, reportOf(call, now))
+    watchBody(response, { controller: this.#controller as AbortController, input, signal }, call, now)
     this.#resolve(response)
   }
 

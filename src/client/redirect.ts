@@ -1,4 +1,4 @@
-import { discardResponse } from './response-body.ts'
+import { discardResponse } from './discard.ts'
 
 const REDIRECTS = [301, 302, 303, 307, 308]
 const MAX_REDIRECTS = 20

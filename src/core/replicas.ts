@@ -5,7 +5,7 @@ import type { Dependency } from './dependency.ts'
 import type { Failure } from './failure.ts'
 
 /** A replica's breaker only steers traffic to the others, so opening it is cheap and can come early. */
-export const REPLICA_FAILURES = 3
+const REPLICA_FAILURES = 3
 /** A replica with no failure for this long takes a failover at no cost. */
 const FRESH_MS = 1000
 /** The longest that an ejected replica goes without a probe while there is traffic. */

@@ -1,32 +1,9 @@
 import { type Cancellable, timeoutError, unwatchAbort, watchAbort } from '../core/abort.ts'
 import type { Call } from '../core/call.ts'
-import { type Clock, DAY_MS, systemClock } from '../core/clock.ts'
+import { type Clock, DAY_MS } from '../core/clock.ts'
 import type { Scope } from '../core/scope.ts'
+import { Timer } from '../core/timer.ts'
 import { mayStillBeRead } from './platform.ts'
-
-const MAX_DRAIN_BYTES = 65_536
-const MAX_DRAIN_MS = 1000
-
-/** Frees a response that no one will read. A small one is drained, so that its connection can be used again. */
-export async function discardResponse(response: Response): Promise<void> {
-  let stopTimer = () => {}
-  try {
-    const reader = response.body?.getReader()
-    if (!reader) return
-    const cancel = () => reader.cancel().catch(() => {})
-    stopTimer = systemClock.setTimer(cancel, MAX_DRAIN_MS, true)
-    for (let bytes = Number(response.headers.get('content-length')) > MAX_DRAIN_BYTES ? Infinity : 0; ; ) {
-      if (bytes > MAX_DRAIN_BYTES) return void cancel()
-      const { done, value } = await reader.read()
-      if (done) return
-      bytes += value.length
-    }
-  } catch {
-    // It broke by itself, which frees it too.
-  } finally {
-    stopTimer()
-  }
-}
 
 /** What has to live for as long as a body can be read. */
 export interface Download {
@@ -48,9 +25,11 @@ class BodyWatch implements Cancellable {
   readonly #signal: WeakRef<AbortSignal> | undefined
   #stopTimer: (() => void) | undefined
 
-  constructor(body: ReadableStream, signal: AbortSignal | undefined) {
+  constructor(body: ReadableStream, download: Download) {
+    const { signal } = download
     this.#body = new WeakRef(body)
     this.#signal = signal && new WeakRef(signal)
+    downloads.set(body, download)
     unreachable.register(body, this)
     if (signal) watchAbort(signal, this)
   }
@@ -84,13 +63,24 @@ class BodyWatch implements Cancellable {
 }
 
 /** After its call has settled, a body still answers to the caller's signal and to any deadline that the user set. */
-export function watchBody(response: Response, download: Download, call: Call<Response>): void {
-  const { signal } = download
-  const { clock, deadlineIsDefault } = call.settings
-  const own = deadlineIsDefault ? Infinity : call.deadline
-  if (!signal && own === Infinity && !call.parent) return
+export function watchBody(response: Response, download: Download, call: Call<Response>, now: number): void {
+  const { signal, controller } = download
+  const { settings, parent } = call
+  const own = settings.deadlineIsDefault ? Infinity : call.deadline
+  if (!signal && own === Infinity && !parent) return
   const { body } = response
   if (!body) return
-  downloads.set(body, download)
-  new BodyWatch(body, signal).cutAtDeadline(clock, own, call.parent, clock.now())
+  // Most bodies have been read by the next turn of the event loop, and so never cost a weak reference or a real timer.
+  const untilNextTurn = {
+    cancel(reason: unknown) {
+      if (mayStillBeRead(body)) controller.abort(reason)
+    },
+    onDue(later: number) {
+      const isOpen = mayStillBeRead(body) && !signal?.aborted
+      if (isOpen) new BodyWatch(body, download).cutAtDeadline(settings.clock, own, parent, later)
+      if (signal) unwatchAbort(signal, untilNextTurn)
+    },
+  }
+  if (signal) watchAbort(signal, untilNextTurn)
+  new Timer(untilNextTurn).set(settings.clock, now, now)
 }
