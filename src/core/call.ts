@@ -1,8 +1,8 @@
 import { unwatchAbort, watchAbort } from './abort.ts'
 import { Attempt } from './attempt.ts'
+import type { BareDependency } from './bare-dependency.ts'
 import { isAbort } from './classify-error.ts'
 import { decide, finalFailure, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
-import type { Dependency } from './dependency.ts'
 import { type CallEvent, emit, isHeard } from './events.ts'
 import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from './failure.ts'
 import { followUp } from './follow-up.ts'
@@ -25,7 +25,7 @@ export const needsContext = (settings: Settings) => settings.attemptTimeoutMs < 
  */
 export class Call<T = unknown> implements Waiter {
   readonly #timer = new Timer(this)
-  readonly dependency: Dependency
+  readonly dependency: BareDependency
   readonly settings: Settings
   readonly work: Work<T>
   readonly startedAt: number
@@ -56,7 +56,7 @@ export class Call<T = unknown> implements Waiter {
   #context: AsyncContext | undefined
 
   constructor(
-    dependency: Dependency,
+    dependency: BareDependency,
     settings: Settings,
     work: Work<T>,
     parent: Scope | undefined,

@@ -33,7 +33,7 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   const mayFailOver =
     failure.outcome === 'not-sent' ||
     (kind !== 'throttled' && kind !== 'running' && call.attemptsCharged <= MAX_FAILOVERS)
-  if (hasAttempts && mayFailOver && dependency.replicas?.canFailOver(dependency, call, now)) {
+  if (hasAttempts && mayFailOver && dependency.canFailOver(call, now)) {
     return { delayMs: 0, cost: 'failover' }
   }
   if (settings.layer !== 'every' && (failure.retriedBelow || attempt.retriedBelow)) return 'retried-below'

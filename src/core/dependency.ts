@@ -1,11 +1,13 @@
 import type { Attempt } from './attempt.ts'
+import { BareDependency } from './bare-dependency.ts'
 import { Breaker, type Verdict } from './breaker.ts'
-import { type Budget, TokenBucket } from './budget.ts'
+import { TokenBucket } from './budget.ts'
+import type { Call } from './call.ts'
 import { DAY_MS } from './clock.ts'
 import { floorMs } from './decide.ts'
 import { emit } from './events.ts'
 import type { Failure } from './failure.ts'
-import { isBudget, type Settings } from './options.ts'
+import type { Settings } from './options.ts'
 import { Queue } from './queue.ts'
 import type { Replicas } from './replicas.ts'
 
@@ -20,25 +22,19 @@ export interface Snapshot {
   readonly waiting: number
 }
 
-// A budget under pressure flips with every call, so it is reported available only after this long with no refusal.
-const BUDGET_CALM_MS = 5000
 const SLOW_DECAY = 0.98
 
 /** What all calls to one dependency share: its budget, breaker and queue, and what is known of its health. */
-export class Dependency {
-  readonly settings: Settings
-  readonly budget: Budget | undefined
-  readonly breaker: Breaker | undefined
-  readonly queue: Queue
+export class Dependency extends BareDependency {
+  override readonly breaker: Breaker | undefined
+  override readonly queue: Queue
   readonly replicas: Replicas | undefined
   /** The duration of its slower recent successes: a peak that fades. */
   #slowMs = -Infinity
-  #budgetRefusedAt = Infinity
 
   constructor(settings: Settings, replicas?: Replicas, QueueKind = Queue) {
-    const { budget, breaker } = settings
-    this.settings = settings
-    this.budget = isBudget(budget) ? budget : budget ? new TokenBucket(budget) : undefined
+    super(settings)
+    const { breaker } = settings
     this.breaker = breaker ? new Breaker(breaker, settings.random) : undefined
     this.queue = new QueueKind(settings.clock, settings.concurrency, this.breaker, settings.wait)
     this.replicas = replicas
@@ -49,25 +45,13 @@ export class Dependency {
     return this.#slowMs < 0 ? 1000 : Math.max(100, 2 * this.#slowMs)
   }
 
-  countCall(now: number): void {
-    this.budget?.deposit(now)
-    if (now - this.#budgetRefusedAt >= BUDGET_CALM_MS) this.#noteBudget(Infinity)
-  }
-
-  countRefusedRetry(now: number): void {
-    if (this.#budgetRefusedAt === Infinity) this.#noteBudget(now)
-    else this.#budgetRefusedAt = now
-  }
-
-  /** An attempt that holds a slot is about to be sent. */
-  begin<T>(attempt: Attempt<T>, now: number): void {
+  override begin<T>(attempt: Attempt<T>, now: number): void {
     attempt.isProbe = !!this.breaker?.isOpen
     attempt.ticket = this.breaker?.send() ?? 0
     this.replicas?.begin(this, attempt, now)
   }
 
-  /** Learns from an attempt that has ended. The caller still has to release its slot. */
-  end<T>(attempt: Attempt<T>, failure: Failure | undefined, now: number): void {
+  override end<T>(attempt: Attempt<T>, failure: Failure | undefined, now: number): void {
     const verdict = this.#judge(attempt, failure)
     this.replicas?.end(this, attempt, verdict, failure, now)
     this.learn(attempt.ticket, verdict, attempt.startedAt, now)
@@ -76,9 +60,13 @@ export class Dependency {
     if (pauseMs <= DAY_MS) this.queue.resumeGently(now + pauseMs, pauseMs)
   }
 
-  learn(ticket: number, verdict: Verdict, startedAt: number, now: number): void {
+  override learn(ticket: number, verdict: Verdict, startedAt: number, now: number): void {
     if (verdict === 'success') this.#slowMs = Math.max(now - startedAt, this.#slowMs * SLOW_DECAY)
     if (this.breaker?.record(ticket, verdict, now)) this.#onToggle(this.breaker, now)
+  }
+
+  override canFailOver<T>(call: Call<T>, now: number): boolean {
+    return !!this.replicas?.canFailOver(this, call, now)
   }
 
   announce({ isOpen }: Breaker, replica?: string): void {
@@ -95,12 +83,6 @@ export class Dependency {
       active: queue.active,
       waiting: queue.waiting,
     }
-  }
-
-  #noteBudget(refusedAt: number): void {
-    const { name, onEvent } = this.settings
-    this.#budgetRefusedAt = refusedAt
-    emit(onEvent, { type: 'budget', name, state: refusedAt === Infinity ? 'available' : 'empty' })
   }
 
   #onToggle(breaker: Breaker, now: number): void {

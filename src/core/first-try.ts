@@ -1,8 +1,8 @@
 import { Attempt } from './attempt.ts'
+import type { BareDependency } from './bare-dependency.ts'
 import { Call, needsContext } from './call.ts'
 import { currentScope } from './context.ts'
 import { MIN_ATTEMPT_MS } from './decide.ts'
-import type { Dependency } from './dependency.ts'
 import { isHeard } from './events.ts'
 import type { OperationWork, Standin } from './operation.ts'
 import type { Settings } from './options.ts'
@@ -10,7 +10,7 @@ import type { Scope } from './scope.ts'
 import { type Alarm, type Scheduler, schedulerOf } from './timer.ts'
 
 /** Whether a call of this work can start as a `FirstTry`. */
-export const isPlain = <T>(dependency: Dependency, settings: Settings, work: OperationWork<T>): boolean =>
+export const isPlain = <T>(dependency: BareDependency, settings: Settings, work: OperationWork<T>): boolean =>
   work.safety === 'safe' && !dependency.breaker?.isOpen && !needsContext(settings)
 
 /**
@@ -21,7 +21,7 @@ export class FirstTry<T> implements Standin<T>, Alarm {
   dueAt = Infinity
   order = 0
   heapIndex = -1
-  readonly #dependency: Dependency
+  readonly #dependency: BareDependency
   readonly #settings: Settings
   readonly #work: OperationWork<T>
   readonly #parent = currentScope()
@@ -31,7 +31,7 @@ export class FirstTry<T> implements Standin<T>, Alarm {
   #succeeded = false
   #attempt: Attempt<T> | undefined
 
-  constructor(dependency: Dependency, settings: Settings, work: OperationWork<T>) {
+  constructor(dependency: BareDependency, settings: Settings, work: OperationWork<T>) {
     this.#dependency = dependency
     this.#settings = settings
     this.#work = work

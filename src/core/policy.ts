@@ -1,3 +1,4 @@
+import { BareDependency } from './bare-dependency.ts'
 import { remember } from './bounded-map.ts'
 import { Call } from './call.ts'
 import { checkOptions, isObject, type Rule } from './check.ts'
@@ -26,7 +27,7 @@ const CALL_RULES = {
   signal: ['an AbortSignal', (value) => isObject(value) && 'aborted' in value],
 } satisfies Record<string, Rule>
 
-function start<T>(dependency: Dependency, settings: Settings, work: OperationWork<T>, signal?: AbortSignal): void {
+function start<T>(dependency: BareDependency, settings: Settings, work: OperationWork<T>, signal?: AbortSignal): void {
   // In a browser the stand-in would miss writes made after an `await`.
   const standsIn = storageFollowsAwait && !signal && isPlain(dependency, settings, work)
   if (standsIn && new FirstTry(dependency, settings, work).send()) return
@@ -63,14 +64,14 @@ const RETRY_RULES = {
   concurrency: NEEDS_POLICY,
   wait: NEEDS_POLICY,
 }
-const sharedByClock = new WeakMap<Clock, Map<string, Dependency>>()
+const sharedByClock = new WeakMap<Clock, Map<string, BareDependency>>()
 let defaults: Settings | undefined
 
-function sharedDependency({ name, clock }: Settings): Dependency {
-  const shared = sharedByClock.get(clock) ?? new Map<string, Dependency>()
+/** No breaker: unrelated work shares this, and one dead dependency must not stop the rest. */
+function sharedDependency({ name, clock }: Settings): BareDependency {
+  const shared = sharedByClock.get(clock) ?? new Map<string, BareDependency>()
   if (shared.size === 0) sharedByClock.set(clock, shared)
-  // No breaker: unrelated work shares this, and one dead dependency must not stop the rest.
-  return remember(shared, name, () => new Dependency(resolveOptions({ name, clock, breaker: false })))
+  return remember(shared, name, () => new BareDependency(resolveOptions({ name, clock })))
 }
 
 /**
