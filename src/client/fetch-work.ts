@@ -12,6 +12,7 @@ import { writeAttemptHeaders } from '../http/outgoing.ts'
 import { watchBody } from './body-watch.ts'
 import { discardResponse } from './discard.ts'
 import type { Outgoing } from './outgoing.ts'
+import { redirectsAreVisible } from './platform.ts'
 import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
 
@@ -76,7 +77,8 @@ export class FetchWork implements Work<Response> {
     this.#redirected = false
     if (this.#stream) attempt.onAbandon = () => this.#stream?.hold()
     let answer = this.#fetch(attempt, input, method, headers)
-    if (redirects === 'ours' && url) {
+    // The first test lets a browser's bundle drop the code.
+    if (redirectsAreVisible && redirects === 'ours' && url) {
       answer = answer.then((response) =>
         followRedirects(response, { url, method, headers }, (hop) => {
           this.#redirected = true
