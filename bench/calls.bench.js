@@ -1,7 +1,9 @@
 // What a policy costs in process, with retry, breaker and timeout on in every contender.
 // Each figure comes from a process of its own. Times are the median of 7 batches after 3 of warm-up, and of 3 processes.
 //   success    calls awaited one after another; the operation is `async () => 1`
-//   signal     the same, but the operation reads its abort signal (opossum has none to give)
+//   seasoned   the same, once 1,000 calls have failed and been retried, so that V8 has compiled those paths in too
+//   waiting    100 at a time, each waiting for a turn of the event loop, as I/O does; the wait's own cost is included
+//   signal     as success, but the operation reads its abort signal (opossum has none to give)
 //   open       calls refused by an open breaker, which the peers are configured not to retry
 //   pending    that many calls at once on one unresolved promise: heap held, and time to start and settle them all
 import { inProcess, median, printTable, reply } from './support/measure.js'
@@ -47,13 +49,13 @@ const contenders = {
   },
 }
 
-async function nanosecondsPerCall(call) {
+async function nanosecondsPerCall(call, stride = 200) {
   const batches = []
   for (let batch = 0; batch < 10; batch++) {
     const start = performance.now()
     let calls = 0
-    for (; performance.now() - start < 40; calls += 200) {
-      for (let i = 0; i < 200; i++) await call()
+    for (; performance.now() - start < 40; calls += stride) {
+      for (let i = 0; i < stride; i++) await call()
     }
     batches.push(((performance.now() - start) * 1e6) / calls)
     await new Promise(setImmediate)
@@ -62,17 +64,30 @@ async function nanosecondsPerCall(call) {
 }
 
 const ignore = () => {}
+const reset = () => Object.assign(new Error('reset'), { code: 'ECONNRESET' })
 const succeed = async () => 1
 const readSignal = async ({ signal }) => signal.aborted
 
 const cases = {
   success: (run) => nanosecondsPerCall(() => run(succeed)),
+  async seasoned(run) {
+    let sent = 0
+    const flaky = async () => {
+      if (sent++ % 10 === 9) throw reset()
+    }
+    await Promise.allSettled(Array.from({ length: 10_000 }, () => run(flaky)))
+    return cases.success(run)
+  },
+  async waiting(run) {
+    const operation = () => new Promise(setImmediate)
+    return (await nanosecondsPerCall(() => Promise.all(Array.from({ length: 100 }, () => run(operation))), 2)) / 100
+  },
   signal: (run) => nanosecondsPerCall(() => run(readSignal)),
   async open(run) {
     let sent = 0
     const fail = async () => {
       sent++
-      throw Object.assign(new Error('reset'), { code: 'ECONNRESET' })
+      throw reset()
     }
     for (let i = 0; i < 30; i++) await run(fail).catch(ignore)
     sent = 0
@@ -116,6 +131,8 @@ if (process.send) {
     rows.push({
       contender: name,
       success: complete ? await time(name, 'success') : '',
+      seasoned: complete ? await time(name, 'seasoned') : '',
+      waiting: complete ? await time(name, 'waiting') : '',
       signal: complete && !name.includes('opossum') ? await time(name, 'signal') : '',
       open: await time(name, 'open'),
     })

@@ -3,7 +3,7 @@ import { Call } from '../core/call.ts'
 import { BOOLEAN, FINITE, FUNCTION } from '../core/check.ts'
 import { currentScope } from '../core/context.ts'
 import { Dependency, type Snapshot } from '../core/dependency.ts'
-import { type PolicyOptions, resolveOptions } from '../core/options.ts'
+import { POLICY_RULES, type PolicyOptions, resolveOptions } from '../core/options.ts'
 import { History } from '../core/report.ts'
 import { FetchWork, isOwnAttempt } from './fetch-work.ts'
 import { asRequest, type Fetch, type RetryInit, readArguments } from './outgoing.ts'
@@ -36,7 +36,7 @@ const FETCH_RULES = { fetch: FUNCTION, idempotent: BOOLEAN, idempotencyKey: BOOL
  * await fetch(url, { method: 'POST', body, idempotencyKey: true })
  */
 export function createFetch(options: FetchOptions = {}): RetryingFetch {
-  const settings = resolveOptions(options, FETCH_RULES)
+  const settings = resolveOptions(options, { ...POLICY_RULES, ...FETCH_RULES })
   const { name, idempotent = false, idempotencyKey = false, maxReplayBytes = 1 << 20 } = options
   const defaults = { fetch: options.fetch, idempotent, idempotencyKey, maxReplayBytes }
   const origins = new Map<string, Dependency>()

@@ -74,9 +74,9 @@ export type Settings = ReturnType<typeof resolveOptions>
 
 export const isBudget = (budget: PolicyOptions['budget']): budget is Budget => !!budget && 'withdraw' in budget
 
-/** `extraRules` are for a caller that takes options of its own beside a policy's. */
-export function resolveOptions(options: PolicyOptions, extraRules?: Record<string, Rule>) {
-  checkOptions(options, extraRules ? { ...POLICY_RULES, ...extraRules } : POLICY_RULES)
+/** `rules` are for a caller that takes options of its own beside a policy's. */
+export function resolveOptions(options: PolicyOptions, rules: Record<string, Rule> = POLICY_RULES) {
+  checkOptions(options, rules)
   const { backoff = {}, budget = {}, breaker = {} } = options
   if (typeof backoff !== 'function') checkOptions(backoff, BACKOFF_RULES, 'backoff.')
   if (budget && !isBudget(budget)) checkOptions(budget, BUDGET_RULES, 'budget.')

@@ -7,7 +7,7 @@ import { currentScope } from './context.ts'
 import { Dependency, type Snapshot } from './dependency.ts'
 import { FirstTry, isPlain } from './first-try.ts'
 import { type Operation, OperationWork } from './operation.ts'
-import { type PolicyOptions, resolveOptions, type Settings } from './options.ts'
+import { POLICY_RULES, type PolicyOptions, resolveOptions, type Settings } from './options.ts'
 import { storageFollowsAwait } from './platform.ts'
 
 export interface CallOptions {
@@ -58,6 +58,7 @@ export type RetryOptions = Omit<PolicyOptions, 'budget' | 'breaker' | 'concurren
 
 const NEEDS_POLICY: Rule = ['given to policy(), which keeps its state between calls', () => false]
 const RETRY_RULES = {
+  ...POLICY_RULES,
   ...CALL_RULES,
   budget: NEEDS_POLICY,
   breaker: NEEDS_POLICY,
