@@ -117,7 +117,8 @@ export class FetchWork implements Work<Response> {
 
   #fetch(attempt: Attempt<Response>, input: RequestInfo | URL, method: string, headers: Headers): Promise<Response> {
     const { fetch, init, body, redirects } = this.#request
-    const sent: RequestInit & { duplex?: 'half' } = { ...init, method, headers, signal: attempt.controller.signal }
+    // V8 is slow to add fields after a spread.
+    const sent: RequestInit = Object.assign({}, init, { method, headers, signal: attempt.controller.signal })
     if (redirects === 'ours') sent.redirect = 'manual'
     if (method === 'GET' && this.#redirected) sent.body = null
     else if (body instanceof ReplayStream) Object.assign(sent, { body: body.open(), duplex: 'half' })
