@@ -34,6 +34,12 @@ export class AttemptScope<T> extends Scope {
     return this.#isUnkeyedWrite || this.#writesInFlight > 0
   }
 
+  /** Whether a call inside has written, so that the attempt's own failure proves nothing. */
+  get wroteBelow(): boolean {
+    const isRead = this.#attempt.call.work.safety === 'safe'
+    return this.unrepeatable > (this.#isUnkeyedWrite ? 1 : 0) || (isRead && this.writes > 0)
+  }
+
   get #isUnkeyedWrite(): boolean {
     const { safety } = this.#attempt.call.work
     return safety === 'unsafe' || safety === 'idempotent'
@@ -53,9 +59,8 @@ export class AttemptScope<T> extends Scope {
   conclude(failure: Failure | undefined): Failure | undefined {
     const { call, unsent, abandoned } = this.#attempt
     const { safety, opaque } = call.work
-    const wroteBelow = this.unrepeatable > (this.#isUnkeyedWrite ? 1 : 0)
     let outcome = unsent ? 'not-sent' : failure?.outcome
-    if (wroteBelow || (safety === 'safe' && this.writes > 0) || (opaque && outcome === 'not-sent')) outcome = 'unknown'
+    if (this.wroteBelow || (opaque && outcome === 'not-sent')) outcome = 'unknown'
     // The HTTP client may have a timeout of its own.
     const mayYetLand = abandoned || (failure?.kind === 'timeout' && failure.status === undefined)
     if (outcome === 'not-sent') this.#countOwnWrite(-1)
@@ -101,7 +106,9 @@ export class AttemptScope<T> extends Scope {
   }
 
   override isSpent(): boolean {
-    return this.closed && !this.#isSuperseded()
+    // Its slot is handed on before its call decides whether to retry, perhaps to a write from inside that must count.
+    const isDecided = this.#supersededUntil !== undefined || this.#attempt.call.result !== undefined
+    return this.closed && isDecided && !this.#isSuperseded()
   }
 
   protected override ownDeadline(forBody: boolean): number {

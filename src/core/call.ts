@@ -255,6 +255,8 @@ export class Call<T = unknown> implements Waiter {
     this.#setback = setback
     // A listener, or the next call in the queue, may have cancelled this one just now.
     if (this.result) return this.#discardSetback()
+    // That next call may also be a write from inside this attempt.
+    if (attempt.scope.wroteBelow) this.outcome = 'unknown'
     let next: Retry | Reason
     try {
       next = decide(attempt, setback.failure, now)

@@ -45,7 +45,8 @@ export class FirstTry<T> implements Standin<T>, Alarm {
     this.#attempt.ticket = this.#ticket
     this.#attempt.closed = this.#succeeded
     this.#scheduler?.remove(this)
-    if (!this.#succeeded) call.adopt(this.#attempt, this.dueAt)
+    if (this.#succeeded) call.result = 'success'
+    else call.adopt(this.#attempt, this.dueAt)
     return this.#attempt
   }
 

@@ -74,6 +74,13 @@ describe('writes', () => {
     expect(charge.times).toEqual([110])
   })
 
+  test('nor does one that was queued for the slot which the failed attempt gives up', async () => {
+    const { retry, once, scripted, after, run } = setUp({ concurrency: 1 })
+    const write = scripted('charged')
+    const error = await run(retry(() => Promise.all([once(write), after(10, refused())()])))
+    expect([error.reason, error.outcome, write.times]).toEqual(['unsafe', 'unknown', [10]])
+  })
+
   test("after a write, the layer below retries for itself, since 'here' no longer can", async () => {
     const { retry, inner, scripted, run } = nested({ layer: 'here' })
     const read = scripted(refused(), 'ok')
