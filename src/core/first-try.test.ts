@@ -62,13 +62,13 @@ async function play({ seed, options }, onEvent) {
 }
 
 test('a call goes the same way with a stand-in as without', async () => {
-  const send = vi.spyOn(FirstTry.prototype, 'send')
+  const start = vi.spyOn(FirstTry.prototype, 'start')
   const property = fc.asyncProperty(stories, async (story) => {
-    send.mockClear()
+    start.mockClear()
     const heard = await play(story, () => {})
-    expect(send).not.toHaveBeenCalled()
+    expect(start).not.toHaveBeenCalled()
     expect(await play(story, undefined)).toEqual(heard)
-    expect(send).toHaveReturnedWith(true)
+    expect(start).toHaveBeenCalled()
   })
   await fc.assert(property, { seed: 20270102, numRuns: 150 })
 })
@@ -82,4 +82,12 @@ test('a subscriber that comes during a call hears of its end', async () => {
   await run(call)
   channel('stormless').unsubscribe(listen)
   expect(heard).toMatchObject([{ type: 'call', result: 'success', attempts: 1, durationMs: 30 }])
+})
+
+test('a budget that throws costs no slot', async () => {
+  const deposit = () => {
+    throw new Error('broken')
+  }
+  const { retry, run, snapshot } = setUp({ onEvent: undefined, budget: { deposit, withdraw: () => true } })
+  expect([(await run(retry(hang))).message, snapshot().active]).toEqual(['broken', 0])
 })

@@ -40,13 +40,14 @@ export class FirstTry<T> implements Standin<T>, Alarm {
 
   get attempt(): Attempt<T> {
     if (this.#attempt) return this.#attempt
-    const call = new Call(this.#dependency, this.#settings, this.#work, this.#parent, this.#sentAt)
+    const call = this.#newCall()
     this.#attempt = new Attempt(call, this.#sentAt)
     this.#attempt.ticket = this.#ticket
     this.#attempt.closed = this.#succeeded
-    this.#scheduler?.remove(this)
     if (this.#succeeded) call.result = 'success'
     else call.adopt(this.#attempt, this.dueAt)
+    // Only now, or the scheduler would drop its real timer and start another.
+    this.#scheduler?.remove(this)
     return this.#attempt
   }
 
@@ -54,20 +55,19 @@ export class FirstTry<T> implements Standin<T>, Alarm {
     return this.attempt.scope
   }
 
-  /** Returns false, having done nothing, if the call would have to wait or be refused. */
-  send(): boolean {
+  /** A call that has to wait or be refused goes on as a real one. */
+  start(): void {
     const dependency = this.#dependency
     const settings = this.#settings
     const now = this.#sentAt
-    const dueAt = Math.min(now + settings.deadlineMs, this.#parent?.deadlineOn(settings.clock) ?? Infinity)
-    if (dueAt - now < MIN_ATTEMPT_MS || !dependency.queue.takeSlot(now)) return false
     dependency.countCall(now)
+    const dueAt = Math.min(now + settings.deadlineMs, this.#parent?.deadlineOn(settings.clock) ?? Infinity)
+    if (dueAt - now < MIN_ATTEMPT_MS || !dependency.queue.takeSlot(now)) return this.#newCall().enter(now)
     this.#ticket = dependency.breaker?.send() ?? 0
     this.dueAt = dueAt
     if (dueAt < Infinity) this.#scheduler = schedulerOf(settings.clock)
     this.#scheduler?.add(this, now)
     this.#work.run(this, 1)
-    return true
   }
 
   answer(value: T): void {
@@ -86,5 +86,9 @@ export class FirstTry<T> implements Standin<T>, Alarm {
 
   onDue(now: number): void {
     this.attempt.call.onDue(now)
+  }
+
+  #newCall(): Call<T> {
+    return new Call(this.#dependency, this.#settings, this.#work, this.#parent, this.#sentAt)
   }
 }

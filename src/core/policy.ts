@@ -30,8 +30,8 @@ const CALL_RULES = {
 function start<T>(dependency: BareDependency, settings: Settings, work: OperationWork<T>, signal?: AbortSignal): void {
   // In a browser the stand-in would miss writes made after an `await`.
   const standsIn = storageFollowsAwait && !signal && isPlain(dependency, settings, work)
-  if (standsIn && new FirstTry(dependency, settings, work).send()) return
-  new Call(dependency, settings, work, currentScope()).start(signal)
+  if (standsIn) new FirstTry(dependency, settings, work).start()
+  else new Call(dependency, settings, work, currentScope()).start(signal)
 }
 
 /**
