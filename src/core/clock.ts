@@ -9,19 +9,9 @@ export interface Clock {
 /** The longest single wait. `setTimeout` overflows at 25 days, and no sane `Retry-After` is longer. */
 export const DAY_MS = 86_400_000
 
-let timers: unknown
-let stopwatch: typeof performance
-
-// Fake timers installed after import work, since `setTimeout` is read at each use.
+// Globals are read at each use, so fake timers installed after import work.
 export const systemClock: Clock = {
-  now() {
-    // On Node the `performance` global is a getter that costs as much as the reading. Fakes replace the two together.
-    if (timers !== setTimeout) {
-      timers = setTimeout
-      stopwatch = performance
-    }
-    return stopwatch.now()
-  },
+  now: () => performance.now(),
   setTimer(callback, ms, inBackground) {
     const timer = setTimeout(callback, Math.ceil(ms))
     if (inBackground) timer.unref?.()

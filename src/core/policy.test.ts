@@ -293,6 +293,27 @@ describe('retry() without a policy', () => {
     vi.useRealTimers()
     expect((await settled(retry(hang, { deadlineMs: 5 }))).reason).toBe('deadline')
   })
+
+  test('follows a fake `performance` alone', async () => {
+    await retry(() => 1)
+    vi.useFakeTimers({ toFake: ['performance'] })
+    const remainingMs = await retry((context) => {
+      vi.advanceTimersByTime(4000)
+      return context.remainingMs
+    })
+    expect(remainingMs).toBe(6000)
+  })
+
+  test('keeps to its deadline when only the timers are fake, however late the work reads its signal', async () => {
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+    const gaveUp = vi.fn()
+    const operation = vi.fn(hang)
+    retry(operation, { deadlineMs: 600_000 }).catch(gaveUp)
+    await vi.advanceTimersByTimeAsync(500_000)
+    expect(operation.mock.calls[0][0].signal.aborted).toBe(false)
+    await vi.advanceTimersByTimeAsync(100_001)
+    expect(gaveUp).toHaveBeenCalled()
+  })
 })
 
 test('an async retryOn is an error, since its promise would count as yes', async () => {
