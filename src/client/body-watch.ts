@@ -69,7 +69,10 @@ export function watchBody(response: Response, download: Download, call: Call<Res
   const own = settings.deadlineIsDefault ? Infinity : call.deadline
   if (!signal && own === Infinity && !parent) return
   const { body } = response
-  if (!body) return
+  // A mock's body may be a string, which cannot be held weakly.
+  if (!body || typeof body !== 'object') return
+  // A listener has aborted it while the call was settling.
+  if (signal?.aborted) return controller.abort(signal.reason)
   // Most bodies have been read by the next turn of the event loop, and so never cost a weak reference or a real timer.
   const untilNextTurn = {
     cancel(reason: unknown) {

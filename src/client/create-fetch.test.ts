@@ -362,3 +362,17 @@ describe('response bodies', () => {
     expect(server.connections).toBeLessThanOrEqual(4)
   })
 })
+
+test('a signal that a listener aborts as the call settles still cuts the body', async () => {
+  const server = await serve((_, response) => response.write('never ends'))
+  const caller = new AbortController()
+  const response = await createFetch({ onEvent: () => caller.abort() })(server.url, { signal: caller.signal })
+  await expect(response.text()).rejects.toMatchObject({ name: 'AbortError' })
+})
+
+test('a mock may answer with a string for a body', async () => {
+  const clock = new VirtualClock()
+  const mocked = { status: 200, headers: new Headers(), body: 'text' }
+  expect(await createFetch({ clock, deadlineMs: 100, fetch: async () => mocked })('http://orders.test/')).toBe(mocked)
+  await clock.advance(200)
+})
