@@ -24,7 +24,8 @@ const contenders = {
         { maxAttempts: 4, backoff: new c.ConstantBackoff(0) },
       ),
       c.circuitBreaker(c.handleAll, { halfOpenAfter: LONG_MS, breaker: new c.ConsecutiveBreaker(20) }),
-      c.timeout(LONG_MS, c.TimeoutStrategy.Aggressive),
+      // By default it aborts its signal after a success too, which the others do not, and which costs it 4 µs.
+      c.timeout(LONG_MS, { strategy: c.TimeoutStrategy.Aggressive, abortOnReturn: false }),
     )
     return (operation) => wrapped.execute(operation)
   },
