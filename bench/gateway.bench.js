@@ -1,3 +1,10 @@
+// CPU time for each request that a proxy passes on. Name cases to run only those: node bench/gateway.bench.js small
+//
+// Method. wrk keeps 32 connections busy through one proxy at a time, to an nginx that answers from memory. Each proxy is
+// one process with keep-alive on both sides and no access log; stormless runs as its command does, with every default
+// protection on. The figure is the process's user and kernel time, all threads, divided by the requests answered: the
+// median of three rounds (seven in the first case) after a warm-up, with the proxies taking turns. Any failed request
+// ends the run.
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
