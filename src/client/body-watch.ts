@@ -1,5 +1,6 @@
 import { type Cancellable, timeoutError, unwatchAbort, watchAbort } from '../core/abort.ts'
 import type { Call } from '../core/call.ts'
+import { isObject } from '../core/check.ts'
 import { type Clock, DAY_MS } from '../core/clock.ts'
 import type { Scope } from '../core/scope.ts'
 import { Timer } from '../core/timer.ts'
@@ -70,7 +71,7 @@ export function watchBody(response: Response, download: Download, call: Call<Res
   if (!signal && own === Infinity && !parent) return
   const { body } = response
   // A mock's body may be a string, which cannot be held weakly.
-  if (!body || typeof body !== 'object') return
+  if (!isObject(body)) return
   // A listener has aborted it while the call was settling.
   if (signal?.aborted) return controller.abort(signal.reason)
   // Most bodies have been read by the next turn of the event loop, and so never cost a weak reference or a real timer.
