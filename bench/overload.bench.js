@@ -1,19 +1,19 @@
 // What guard() and the gateway do under overload when they are told no capacity. Name parts to run only those:
-//   node bench/overload.bench.js goodput harm sockets cpu
+//   node bench/overload.bench.js goodput harm sockets long cpu
 // goodput, harm   The real engine on the virtual clock, in the cases of test/support/overload-cases.ts. The seeds are
 //                 new on each run, unless SEED gives the first. Each cell is the mean, with the worst run in brackets.
 // sockets         The base setting on loopback: 10 workers, 40 ms of work, a 3 s deadline, Poisson arrivals, and a
 //                 client that never retries. Goodput is answers in time during the fault, over what the workers can do.
+// long            The same service, with event streams and uploads of 4 to 5 s and long polls of up to 2.5 s, which need
+//                 no worker. The guard or the route gives all of them the 3 s deadline, so nothing sets them apart.
 // cpu             Fastify with a handler that computes, offered twice what it can do, with a 1 s deadline. Its client
 //                 opens a connection for each request, or keeps them and reuses the latest, as Node's agent does.
 import { fork } from 'node:child_process'
 import { once } from 'node:events'
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
-import { createServer } from 'node:net'
-import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { tsImport } from 'tsx/esm/api'
 import { inProcess, printTable } from './support/measure.js'
+import { source, startStormless } from './support/processes.js'
+import { scenarios } from './support/untold.js'
 
 const PLAYERS = join(import.meta.dirname, 'support/untold.js')
 const FIRST_SEED = Number(process.env.SEED ?? Date.now() % 1e9)
@@ -26,7 +26,7 @@ const HANDLERS = [
 ]
 const FRONTS = ['guard', 'gateway']
 
-const cases = () => tsImport('../test/support/overload-cases.ts', import.meta.url)
+const cases = () => source('test/support/overload-cases.ts')
 const seeds = (count) => Array.from({ length: count }, (_, n) => FIRST_SEED + n)
 const mean = (values) => values.reduce((sum, value) => sum + value) / values.length
 const percent = (share, digits = 0) => (100 * share).toFixed(digits)
@@ -75,50 +75,53 @@ async function harm() {
   }
 }
 
-async function startGateway(servers, folder) {
-  const probe = createServer().listen(0, '127.0.0.1')
-  await once(probe, 'listening')
-  const listen = `127.0.0.1:${probe.address().port}`
-  await once(probe.close(), 'close')
-  const file = join(folder, 'gateway.json')
-  writeFileSync(
-    file,
-    JSON.stringify({ listen, upstreams: { service: { servers } }, routes: [{ path: '/', upstream: 'service' }] }),
-  )
-  const stdio = ['ignore', 'ignore', 'inherit', 'ipc']
-  return {
-    url: `http://${listen}`,
-    child: fork(new URL('cli.js', import.meta.resolve('stormless')), ['gateway', file], { stdio }),
-  }
+function startGateway(servers, { long, deadlineMs }) {
+  const routes = [{ path: '/', upstream: 'service', deadlineMs: long && deadlineMs }]
+  return startStormless({ upstreams: { service: { servers } }, routes })
 }
 
 async function contend(scenario, contender) {
-  const folder = mkdtempSync(join(tmpdir(), 'stormless-bench-'))
   const service = fork(PLAYERS, ['service', scenario, contender])
   const [url] = await once(service, 'message')
-  const gateway = contender === 'gateway' ? await startGateway(url, folder) : undefined
+  const gateway = contender === 'gateway' ? await startGateway(url, scenarios[scenario]) : undefined
   try {
     return await inProcess(PLAYERS, 'client', scenario, gateway?.url ?? url)
   } finally {
     gateway?.child.kill('SIGKILL')
     service.kill('SIGKILL')
-    rmSync(folder, { recursive: true })
   }
 }
 
-const describe = ({ goodput, recoveryMs, succeeded }) =>
-  goodput === undefined ? `${percent(succeeded, 1)}% succeed` : `${percent(goodput)}%, ${seconds(recoveryMs)}`
+function describe({ goodput, recoveryMs, succeeded, longSucceeded }) {
+  const usual =
+    goodput === undefined ? `${percent(succeeded, 1)}% succeed` : `${percent(goodput)}%, ${seconds(recoveryMs)}`
+  return longSucceeded === undefined ? usual : `${usual}; long ${percent(longSucceeded, 1)}%`
+}
 
-async function sockets() {
+async function onSockets(title, names) {
   const contenders = ['no guard', 'guard', 'gateway']
   const rows = []
-  for (const scenario of ['2× overload', '5× slower', 'a burst of 500', 'a jump to 1.5 s']) {
+  for (const scenario of names) {
     // These services only wait, so they can share the machine.
     const results = await Promise.all(contenders.map((contender) => contend(scenario, contender)))
     rows.push({ scenario, ...Object.fromEntries(contenders.map((name, index) => [name, describe(results[index])])) })
   }
-  printTable('On sockets: goodput, and the time to recover', rows)
+  printTable(title, rows)
 }
+
+const sockets = () =>
+  onSockets('On sockets: goodput, and the time to recover', [
+    '2× overload',
+    '5× slower',
+    'a burst of 500',
+    'a jump to 1.5 s',
+  ])
+
+const long = () =>
+  onSockets(
+    'Event streams, long polls and uploads beside ordinary requests',
+    Object.keys(scenarios).filter((name) => scenarios[name].long),
+  )
 
 async function cpu() {
   const rows = []
@@ -131,7 +134,7 @@ async function cpu() {
   printTable('A CPU-bound handler at 2× overload: goodput, and the time to recover', rows)
 }
 
-const parts = { goodput, harm, sockets, cpu }
+const parts = { goodput, harm, sockets, long, cpu }
 const asked = process.argv.slice(2)
 const unknown = asked.find((name) => !Object.hasOwn(parts, name))
 if (unknown) throw new Error(`No part is named ${unknown}. Known: ${Object.keys(parts).join(', ')}`)

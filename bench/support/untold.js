@@ -1,5 +1,6 @@
 // The processes of overload.bench.js: a service, and a client that puts it under load.
-import { Agent, get } from 'node:http'
+import { Agent, get, request } from 'node:http'
+import { Readable } from 'node:stream'
 import { setTimeout as sleep } from 'node:timers/promises'
 import fastify from 'fastify'
 import { guard } from 'stormless/fastify'
@@ -20,17 +21,52 @@ const computing = (cpuMs, more) => {
     ...more,
   }
 }
-const scenarios = {
+export const scenarios = {
   '2× overload': { ...pool, faultRate: 500, faultMs: 16_000, capacity: 250 },
   '5× slower': { ...pool, faultWorkMs: 200, faultMs: 8000, capacity: 50 },
   'a burst of 500': { ...pool, rate: 20, burst: 500, faultMs: 0 },
   'a jump to 1.5 s': { ...pool, workers: Infinity, faultWorkMs: 1500, faultMs: 4000, tailMs: 0 },
+  'long requests beside 80% load': { ...pool, faultMs: 8000, tailMs: 0, long: { stream: 40, poll: 40, upload: 40 } },
+  'long requests, and few others': { ...pool, rate: 5, faultMs: 8000, tailMs: 0, long: { poll: 2, upload: 40 } },
+  'long requests beside 2× overload': {
+    ...pool,
+    faultRate: 500,
+    faultMs: 16_000,
+    capacity: 250,
+    long: { stream: 10, poll: 10, upload: 10 },
+  },
   '20 ms, new connections': computing(20, { keepAlive: false }),
   '20 ms after a wait, new connections': computing(20, { keepAlive: false, waitMs: 2 }),
   '20 ms, kept connections': computing(20),
   '5 ms, new connections': computing(5, { keepAlive: false }),
   '5 ms, kept connections': computing(5),
 }
+
+/** A piece every 250 ms, for 4 to 5 s: longer than the deadline. */
+const trickle = () =>
+  Readable.from(
+    (async function* () {
+      for (let left = 16 + 4 * Math.random(); left > 0; left--) {
+        yield 'data: tick\n\n'
+        await sleep(250)
+      }
+    })(),
+  )
+
+/** Resolves to whether a stream, a long poll or an upload ran to its end. */
+const sendLong = (url, kind) =>
+  new Promise((resolve) => {
+    const options = {
+      agent: false,
+      method: kind === 'upload' ? 'POST' : 'GET',
+      headers: { 'content-type': 'text/plain' },
+    }
+    const outgoing = request(`${url}/${kind}`, options, (response) =>
+      response.resume().on('close', () => resolve(response.complete && response.statusCode === 200)),
+    ).on('error', () => resolve(false))
+    if (kind === 'upload') trickle().pipe(outgoing)
+    else outgoing.end()
+  })
 
 function compute(cpuMs) {
   for (const until = performance.now() + cpuMs; performance.now() < until; );
@@ -51,7 +87,7 @@ function pooled({ workers, workMs, faultWorkMs = workMs, faultMs }, sinceStart) 
 
 async function service(scenario, contender) {
   const app = fastify()
-  if (contender === 'guard') app.addHook('onRequest', guard())
+  if (contender === 'guard') app.addHook('onRequest', guard({ deadlineMs: scenario.long && scenario.deadlineMs }))
   if (contender === 'under-pressure') {
     // It does nothing until given a threshold. These are short enough to act well within the deadline.
     const thresholds = { maxEventLoopDelay: 100, maxEventLoopUtilization: 0.98, sampleInterval: 100 }
@@ -62,6 +98,9 @@ async function service(scenario, contender) {
     startedAt = performance.now()
     return 'ok'
   })
+  app.get('/stream', (_, reply) => reply.type('text/event-stream').send(trickle()))
+  app.get('/poll', () => sleep(2500 * Math.random(), 'ok'))
+  app.post('/upload', () => 'ok')
   const { cpuMs, waitMs } = scenario
   const busy = waitMs ? () => sleep(waitMs, cpuMs).then(compute) : () => compute(cpuMs)
   app.get('/', scenario.workers ? pooled(scenario, () => performance.now() - startedAt) : busy)
@@ -69,7 +108,7 @@ async function service(scenario, contender) {
 }
 
 async function client(
-  { deadlineMs, rate, faultRate = rate, faultMs, tailMs, burst = 0, capacity, keepAlive = true },
+  { deadlineMs, rate, faultRate = rate, faultMs, tailMs, burst = 0, capacity, keepAlive = true, long = {} },
   url,
 ) {
   const agent = new Agent({ keepAlive, maxFreeSockets: Infinity })
@@ -93,6 +132,11 @@ async function client(
   const inFault = (ms) => ms >= FAULT_AT && ms < healedAt
   const call = (dueMs) => send('/').then((ok) => ({ dueMs, ok, endMs: performance.now() - start }))
   const pending = [sleep(FAULT_AT).then(() => Promise.all(Array.from({ length: burst }, () => call(FAULT_AT))))]
+  const longOnes = Object.entries(long).flatMap(([kind, perSecond]) =>
+    Array.from({ length: (perSecond * faultMs) / 1000 }, () =>
+      sleep(FAULT_AT + faultMs * Math.random()).then(() => sendLong(url, kind)),
+    ),
+  )
   const gapMs = (ms) => (-1000 * Math.log(1 - Math.random())) / (inFault(ms) ? faultRate : rate)
   for (let ms = 0; ms < healedAt + tailMs; ms += gapMs(ms)) {
     const earlyMs = start + ms - performance.now()
@@ -102,7 +146,9 @@ async function client(
   const calls = (await Promise.all(pending)).flat()
   const served = calls.filter(({ ok }) => ok)
   const lastLostMs = Math.max(healedAt, ...calls.filter(({ ok }) => !ok).map(({ dueMs }) => dueMs))
+  const finished = await Promise.all(longOnes)
   reply({
+    longSucceeded: finished.length > 0 ? finished.filter(Boolean).length / finished.length : undefined,
     succeeded: served.length / calls.length,
     goodput: capacity && served.filter(({ endMs }) => inFault(endMs)).length / ((capacity * faultMs) / 1000),
     recoveryMs: lastLostMs < healedAt + tailMs - 100 ? lastLostMs - healedAt : null,
@@ -110,4 +156,4 @@ async function client(
 }
 
 const [role, scenario, argument] = process.argv.slice(2)
-await { service, client }[role](scenarios[scenario], argument)
+if (process.argv[1] === import.meta.filename) await { service, client }[role](scenarios[scenario], argument)

@@ -51,6 +51,7 @@ export const HARMLESS = {
   'a caller with 5 ms deadlines': (s) => limited(s, [steady(s, 0.3), tinyDeadlines(s, 0.5)]),
   'half the routes fast, half very slow': (s) =>
     ample(s, (_, random) => (random() < 0.5 ? 5 : s.deadlineMs * between(0.3, 0.9, random()))),
+  'two routes, one twenty times slower': (s) => ample(s, (_, random) => s.deadlineMs * (random() < 0.4 ? 0.005 : 0.1)),
   'widely varied latency': (s) => ample(s, (_, random) => (s.deadlineMs / 5) * spread(random, 5)),
   'a fast service with a long tail': (s) => ample(s, (_, random) => (s.deadlineMs / 14) * spread(random, 12)),
   'a cold cache that warms up': (s) =>
@@ -111,6 +112,7 @@ export const OVERLOADS = {
     ownDeadlineMs: s.deadlineMs * 5,
   }),
   '2× overload, 4 instances on one pool': (s) => ({ ...overload(limited(s, [surge(s, 2)])), instances: 4 }),
+  '1.2× overload, varied work': (s) => overload(limited(s, [surge(s, 1.2)], (_, random) => WORK_MS * varied(random))),
 }
 
 const share = (calls) => calls.filter(({ succeeded }) => succeeded).length / calls.length

@@ -3,17 +3,11 @@ import { Limiter } from './limiter.ts'
 import { Sampler, Ticket } from './sampler.ts'
 
 const SAMPLES_PER_DEADLINE = 30
-/** The share of its time for which a limit on trial may hold a request. */
-const TRIAL_HOLD = 0.24
-/** A request is shed once it has less than this many times the latency aimed for... */
-const MARGIN = 1.5
-/** ...but may always wait this share of its time, or slots would stand empty between arrivals. */
-const MIN_WAIT = 0.1
+/** A request is shed once it has less than this many times the latency aimed for. */
+const MARGIN = 1.35
 /** A request allowed this many times the typical deadline, such as a long poll, is never held: it would never be shed. */
 const OUTLIER = 4
-/** A little under 1, or twice the capacity would sit on the edge. */
-const FLOODED = 0.9
-/** A limit lapses when for a deadline's length, and at least this long, it has held no one or heard nothing. A trial lapses sooner. */
+/** A limit lapses when for a deadline's length, and at least this long, it has held no one or heard nothing. */
 const LAPSE_MS = 2000
 
 /**
@@ -22,10 +16,12 @@ const LAPSE_MS = 2000
  */
 export class AdaptiveQueue extends Queue {
   readonly #sampler = new Sampler()
-  readonly #limiter = new Limiter()
+  readonly #limiter = new Limiter(() => this.#sampler.scatter())
   #heldAt = 0
   #sampledAt = 0
-  #floodedUntil = 0
+  /** When the oldest waiter last gave up well before its deadline, and how long it had waited. */
+  #desertedAt = -Infinity
+  #desertedAfterMs = 0
   /** Set while one request is let past the limit. */
   protected isWaiving = false
 
@@ -45,7 +41,6 @@ export class AdaptiveQueue extends Queue {
       this.#sampledAt = now
       if (this.limit === Infinity || this.waiting > 0) this.#heldAt = now
       this.#limiter.learn(sample, this.active, now)
-
       this.limit = this.#limiter.limit
     }
     super.release(now)
@@ -61,19 +56,12 @@ export class AdaptiveQueue extends Queue {
     this.isWaiving = false
   }
 
-  /**
-   * Newest-first starves the oldest, so it is kept for a backlog that cannot be served in order: the oldest has been
-   * shed or has given up, and more are waiting than could have been served in the time that it waited.
-   */
   override leave(place: Place): void {
-    if (!place.previous && !this.hasRoom()) {
-      const now = this.clock.now()
-      const { deadline, allowedMs } = place.waiter.note as Ticket
-      const waitedMs = now - (deadline - allowedMs)
-      // One that gave up early had to be started a margin before that.
-      const usefulMs = deadline - now > 2 * this.#marginMs ? waitedMs - this.#marginMs : waitedMs
-      const isFlooded = this.waiting > FLOODED * this.#limiter.throughput * usefulMs
-      if (isFlooded) this.#floodedUntil = Math.max(this.#floodedUntil, now + waitedMs)
+    const now = this.clock.now()
+    const { deadline, allowedMs } = place.waiter.note as Ticket
+    if (!place.previous && !this.hasRoom() && deadline - now > 2 * this.#marginMs) {
+      this.#desertedAt = now
+      this.#desertedAfterMs = allowedMs - (deadline - now)
     }
     super.leave(place)
   }
@@ -91,12 +79,15 @@ export class AdaptiveQueue extends Queue {
   }
 
   protected override patienceMs(leftMs: number): number {
-    const untilShedMs = Math.max(leftMs * MIN_WAIT, leftMs - this.#marginMs)
-    return this.#limiter.state === 'trial' ? Math.min(untilShedMs, leftMs * TRIAL_HOLD) : untilShedMs
+    return this.#limiter.state === 'trial' ? this.#limiter.holdMs(leftMs) : Math.max(0, leftMs - this.#marginMs)
   }
 
+  /** Newest-first starves the oldest, so it lasts only while more are waiting than can be served before they leave. */
   protected override servesNewest(_oldest: Place, now: number): boolean {
-    return now < this.#floodedUntil
+    const { deadlineMs, throughput } = this.#limiter
+    // Callers that leave early give no warning, so it keeps well clear of the time that they stay.
+    const staysMs = now - this.#desertedAt < this.#desertedAfterMs ? this.#desertedAfterMs / 2 : deadlineMs
+    return this.waiting > throughput * (staysMs - this.#marginMs)
   }
 
   get #marginMs(): number {
@@ -105,9 +96,7 @@ export class AdaptiveQueue extends Queue {
 
   #checkLapse(now: number): void {
     if (this.active >= this.limit) this.#heldAt = now
-    const { state, deadlineMs, targetMs } = this.#limiter
-    const lapseMs = Math.max(LAPSE_MS, deadlineMs)
-    if (now - this.#sampledAt < lapseMs && now - this.#heldAt < (state === 'trial' ? targetMs : lapseMs)) return
+    if (now - Math.min(this.#sampledAt, this.#heldAt) < Math.max(LAPSE_MS, this.#limiter.deadlineMs)) return
     this.#limiter.drop()
     this.limit = Infinity
     this.serve(now)

@@ -1,116 +1,110 @@
 import type { Sample } from './sampler.ts'
 
-/** Two samples are compared once one had this many times as many requests ahead of it. */
-const STEP = 1.4
-/** A change of latency this much beyond what load explains has some other cause. */
-const UNEXPLAINED = 1.7
-/** A request stood in line if this share of those before it ended first. */
-const IN_LINE = 0.7
-/** To prove a limit, latency must fall with load to below this share of its peak. */
-const PROOF = 0.75
-/** After a jump this large, what was proved of the service no longer holds. */
-const UPHEAVAL = 3
-/** A limit aims for the service's own latency times this, so that it keeps asking for more... */
-const HEADROOM = 1.2
-/** ...plus this share of the deadline. */
-const HIDDEN_WAIT = 1 / 20
-/** A trial aims lower, for a clear result. */
-const TRIAL_WAIT = 1 / 40
-/** A trial needs a backlog of this many times the limit, or it could not lower load by a step. */
-const TRIAL_AT = 1.6
-const MIN_BACKLOG = 8
-/** It also needs this many times the usual latency, or any burst would start one. */
+/** A wait under this share of the deadline is left alone. */
+const NEGLIGIBLE = 0.05
+// A trial needs latency well above the usual, and a backlog that is long by each of these measures.
 const SLOWER = 1.5
-/** A service whose own latency is over this share of the deadline has no time for trials, until it is late anyway. */
-const FAST_SERVICE = 0.15
-/** Over this share it gets none at all: a limit that aims so near the deadline sheds more than it saves. */
-const SLOW_SERVICE = 0.3
-/** One sample may be noise, and a limit dropped in error lets the whole backlog through. */
-const MAX_DOUBTS = 3
-/** How far one lucky sample can lower the service's own latency. */
-const BASE_STEP = 1.05
-/** How far one sample can move the usual latency, the usual bystanders and the typical deadline. */
-const USUAL_STEP = 1.01
-const BYSTANDER_STEP = 1.1
-const DEADLINE_STEP = 1.2
-/** A request that ends within this share of its time from the deadline was probably cut off. */
-const CUT_OFF = 0.02
+const BACKLOG_OF_USUAL = 2.5
+const BACKLOG_OF_SCATTER = 7
+const MIN_BACKLOG = 8
+/** A trial keeps this share of the backlog. */
+const CUT = 0.35
+/** It leaves a request this share of the typical deadline. */
+const UNTOUCHED = 0.76
+/** Latency over this share of the deadline leaves no time to hold anyone, and is more than a trial aims for. */
+const SLOW = 0.3
+// A proof: the line and its latency fall below the first share of their peak, and throughput stays above the second.
+const FALLEN = 2 / 3
+const SUSTAINED = 0.55
+/** The target is this many times a latency that kept the service busy, and at most this share of the deadline. */
+const HEADROOM = 1.4
+const MAX_TARGET = 0.7
+/** The limit aims this many times above the target, and after a miss as far below. */
+const SWING = 1.25
+const MAX_MISSES = 4
+/** The weight that earlier samples keep in throughput. */
+const MEMORY = 0.8
 
-/** What latency did between two samples: it `followed` load, stayed `flat` as load moved, or `jumped` by itself. */
-type Change = 'followed' | 'flat' | 'jumped' | undefined
-
-function compare(from: Sample, to: Sample): Change {
-  const ahead = to.ahead / from.ahead
-  const latency = to.latencyMs / from.latencyMs
-  if (latency > UNEXPLAINED * Math.max(ahead, 1) || latency < Math.min(ahead, 1) / UNEXPLAINED) return 'jumped'
-  if (ahead < STEP && ahead > 1 / STEP) return undefined
-  // More requests end during a slow one than during a fast one, queue or not. In a queue they were there before it.
-  if ((to.load - from.load) / (to.ahead - from.ahead) < 0.5) return 'jumped'
-  return Math.log(latency) / Math.log(ahead) >= 0.5 ? 'followed' : 'flat'
+interface Trial {
+  /** The latency when it began. */
+  readonly firstMs: number
+  /** The line that it allows. */
+  readonly room: number
+  /** The sample that met the longest line. */
+  peak: Sample
+  bestThroughput: number
 }
 
 /** Follows the median of a series, by moving at most `step` times toward each value. */
 const toward = (known: number, value: number, step: number) =>
   known ? Math.min(known * step, Math.max(known / step, value)) : value
 
+/** A lucky request is fast too, but overtakes most of those before it. */
+const stoodInLine = ({ ahead }: Sample, line: number) => ahead > line / 2
+
 /**
  * Finds a queue that cannot be seen, and the limit that keeps it short.
  *
  * Requests that pile up may be in a queue, or the service may only have become slower. No watching can tell which, so
- * a limit goes on `trial`. It is `proved` once latency has come down with load, and dropped once it has not.
- * By Little's law the limit is throughput times the latency wanted.
+ * a `trial` cuts the number in flight. A queue answers as many as before, and sooner: the limit is `proved`. Any other
+ * service answers fewer, and the limit is dropped. By Little's law a limit is throughput times the latency wanted.
  */
 export class Limiter {
   state: 'off' | 'trial' | 'proved' = 'off'
   limit = Infinity
   /** About the median of what requests are allowed. 0 until one has ended. */
   deadlineMs = 0
+  /** The time that the latest sample needed. */
   latencyMs = 0
+  /** The latency that a request can expect once it has a slot. */
+  targetMs = 0
   /** Requests that end in a millisecond. */
   throughput = 0
-  /** The sample that others are compared with. */
-  #anchor: Sample | undefined
-  /** At most this much latency is the service's own: what load last failed to explain, or less if less was seen. */
-  #baseMs = 0
+  readonly #scatter: () => number
+  #trial!: Trial
+  #ended = 0
+  #spentMs = 0
   #usualMs = 0
-  /** Requests in flight that others overtake, such as long polls. */
+  /** Requests in flight that others overtake, such as long polls, plus one. They are no part of the line. */
   #usualBystanders = 1
-  #doubts = 0
-  #judgedFrom = 0
+  /** A request that began earlier cannot show what the limit does. */
+  #changedAt = 0
+  #misses = 0
+  #reviewedMs = 0
 
-  /** The latency that the limit aims for. */
-  get targetMs(): number {
-    return this.#baseMs * HEADROOM + this.deadlineMs * (this.state === 'trial' ? TRIAL_WAIT : HIDDEN_WAIT)
+  constructor(scatter: () => number) {
+    this.#scatter = scatter
+  }
+
+  /** How long a trial may hold a request. The holds of guards in a chain do not add up, as each leaves the same time. */
+  holdMs(leftMs: number): number {
+    if (this.#trial.firstMs > SLOW * this.deadlineMs) return 0
+    return Math.max(0, Math.min(leftMs, this.deadlineMs) - UNTOUCHED * this.deadlineMs)
   }
 
   learn(sample: Sample, active: number, now: number): void {
-    const { load, ahead, latencyMs, allowedMs, spareMs } = sample
-    const isLate = spareMs < allowedMs * CUT_OFF
-    // An impatient caller's timeouts say nothing of the service.
-    if (isLate && allowedMs < this.deadlineMs / 2) return
-    if (!isLate || !this.deadlineMs) this.deadlineMs = toward(this.deadlineMs, allowedMs, DEADLINE_STEP)
-    // Timeouts all take as long, whatever the load, and would refute any limit.
-    if (isLate && spareMs > -allowedMs * CUT_OFF && this.state !== 'off') return
-    this.latencyMs = latencyMs
-    this.throughput = ahead / latencyMs
-    this.#baseMs = Math.min(this.#baseMs, Math.max(latencyMs, this.#baseMs / BASE_STEP))
+    const { load, ahead, latencyMs, allowedMs, isLate, isCutOff } = sample
+    if (!this.deadlineMs || (this.state === 'off' && !isLate)) this.#learnDeadline(allowedMs)
+    // An impatient caller says nothing of the service. Timeouts all take as long, and so say nothing of a limit.
+    if ((isLate && allowedMs < this.deadlineMs / 2) || (isCutOff && this.state !== 'off')) return
 
-    const anchor = this.#anchor
-    const change = anchor ? compare(anchor, sample) : 'jumped'
-    const growth = latencyMs / (anchor ?? sample).latencyMs
-    // A trial is judged from the top of the backlog.
-    if (this.state === 'trial' ? growth > 1 : change) this.#anchor = sample
+    const memory = this.state === 'off' ? 0 : MEMORY
+    this.#ended = this.#ended * memory + ahead
+    this.#spentMs = this.#spentMs * memory + latencyMs
+    this.throughput = this.#ended / this.#spentMs
+    this.latencyMs = isCutOff ? allowedMs : latencyMs
     const bystanders = Math.max(0, load - ahead)
-    // No one overtakes in a queue. A lucky request in a slow service overtakes many.
-    const inLine = ahead >= IN_LINE * (load - this.#usualBystanders)
-    if (this.state !== 'off') this.#judge(change, growth, inLine, now)
-    else this.#watch(change, inLine ? ahead + active - load : 0, isLate, now)
-    this.#usualBystanders = toward(this.#usualBystanders, bystanders + 1, BYSTANDER_STEP)
-    if (this.state === 'off') return
+    const line = load + 1 - this.#usualBystanders
+    this.#usualBystanders = toward(this.#usualBystanders, bystanders + 1, 1.1)
 
-    const limit = bystanders + Math.ceil(this.throughput * this.targetMs)
-    // A fast answer at low throughput shows only that few were asking.
-    this.limit = latencyMs < this.targetMs && this.limit < Infinity ? Math.max(this.limit, limit) : limit
+    if (this.state === 'off') this.#watch(sample, active - bystanders, now)
+    else if (this.state === 'trial') this.#judge(sample, line, now)
+    else if (now - latencyMs >= this.#changedAt) this.#review(sample, line, now)
+
+    if (this.state === 'off') return
+    if (this.state === 'trial') this.targetMs = Math.min(this.#trial.room / this.throughput, SLOW * this.deadlineMs)
+    const swing = this.state === 'trial' ? 1 : this.#misses > 0 ? 1 / SWING : SWING
+    this.limit = bystanders + Math.ceil(this.throughput * this.targetMs * swing)
   }
 
   drop(): void {
@@ -118,36 +112,71 @@ export class Limiter {
     this.limit = Infinity
   }
 
-  #watch(change: Change, backlog: number, isLate: boolean, now: number): void {
-    if (change === 'flat' || change === 'jumped') this.#baseMs = Math.max(this.#baseMs, this.latencyMs)
-    this.#usualMs = toward(this.#usualMs, this.latencyMs, USUAL_STEP)
-    const hasTime = this.#baseMs < this.deadlineMs * (isLate ? SLOW_SERVICE : FAST_SERVICE)
-    const isSuspect = isLate ? change === 'followed' : this.latencyMs > SLOWER * this.#usualMs
-    if (hasTime && isSuspect && backlog >= Math.max(MIN_BACKLOG, TRIAL_AT * this.throughput * this.targetMs))
-      this.#enter('trial', now)
+  #learnDeadline(allowedMs: number): void {
+    // Were it quick to follow requests that another guard has held, they would soon be held here again.
+    const mayHaveBeenHeld = allowedMs < this.deadlineMs && allowedMs > 0.7 * this.deadlineMs
+    this.deadlineMs = toward(this.deadlineMs, allowedMs, mayHaveBeenHeld ? 1.001 : 1.1)
   }
 
-  #judge(change: Change, growth: number, inLine: boolean, now: number): void {
-    if (this.state === 'trial' && change === 'followed' && growth < PROOF && inLine) return this.#enter('proved', now)
-    if (this.state === 'proved' && change === 'jumped' && growth > UPHEAVAL) return this.#enter('trial', now)
-    // A request that began earlier cannot show what the limit did.
-    if (now - this.latencyMs <= this.#judgedFrom && change !== 'flat') return
-    if (this.latencyMs * PROOF > this.targetMs) {
-      if (this.state === 'proved') this.#judgedFrom = now
-      // The proof may have come from a queue that has since gone, such as the next service's own trial.
-      const isRefuted = this.state === 'proved' && change === 'flat'
-      if (++this.#doubts < MAX_DOUBTS && !isRefuted) return
-      this.drop()
-      this.#baseMs = this.latencyMs
-    } else if (this.state === 'proved' && this.latencyMs <= this.targetMs) {
-      this.#judgedFrom = now
-      this.#doubts = Math.max(0, this.#doubts - 1)
+  #targetAbove(latencyMs: number): number {
+    return Math.max(HEADROOM * latencyMs, NEGLIGIBLE * this.deadlineMs)
+  }
+
+  #watch(sample: Sample, backlog: number, now: number): void {
+    const { latencyMs, isLate, sawStall } = sample
+    const usualMs = toward(this.#usualMs, latencyMs, 1.01)
+    const leastMs = Math.max(BACKLOG_OF_USUAL * usualMs, NEGLIGIBLE * this.deadlineMs)
+    this.#usualMs = usualMs
+    this.targetMs = this.#targetAbove(latencyMs)
+    const isPilingUp = latencyMs > SLOWER * usualMs && backlog > this.throughput * leastMs
+    const isSuspect = (isPilingUp || (isLate && usualMs < this.deadlineMs)) && !sawStall
+    if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
+    this.state = 'trial'
+    this.#changedAt = now
+    this.#trial = { firstMs: latencyMs, room: backlog * CUT, peak: sample, bestThroughput: this.throughput }
+  }
+
+  #judge(sample: Sample, line: number, now: number): void {
+    const { ahead, latencyMs, isLate } = sample
+    const trial = this.#trial
+    const isShorter = line < FALLEN * trial.peak.ahead
+    // The best, since a trial in the next service of a chain lowers it for a while, and then looks like a queue.
+    trial.bestThroughput = Math.max(trial.bestThroughput, this.throughput)
+    // While answers are late nothing gets past the limit, so a shorter line is still to come.
+    if (now - latencyMs < this.#changedAt || (isLate && !isShorter)) {
+      if (line >= trial.peak.ahead) trial.peak = sample
+      return
     }
+    const isFaster = latencyMs < FALLEN * trial.peak.latencyMs
+    const isSustained = stoodInLine(sample, line) && ahead / latencyMs > SUSTAINED * trial.bestThroughput
+    // After late answers callers back off, and throughput falls for that reason.
+    if (!(isShorter && isFaster && (isSustained || trial.peak.isLate))) return this.#refute()
+    this.state = 'proved'
+    this.#changedAt = now
+    this.#misses = 0
+    // After a large burst the line is still far longer than it needs to be. The first sample came before most of it.
+    const busyMs = Math.max(Math.min(latencyMs, 2 * trial.firstMs), MIN_BACKLOG / this.throughput)
+    this.targetMs = Math.min(this.#targetAbove(busyMs), MAX_TARGET * this.deadlineMs)
   }
 
-  #enter(state: 'trial' | 'proved', now: number): void {
-    this.state = state
-    this.#judgedFrom = now
-    this.#doubts = 0
+  /**
+   * The swing keeps the proof alive. Behind a queue, latency follows it from one side of the target to the other.
+   * Anywhere else latency stays below, and the limit grows until it holds no one, or stays above, and refutes it.
+   */
+  #review(sample: Sample, line: number, now: number): void {
+    const isInLine = stoodInLine(sample, line)
+    const roseAfterCut = this.#misses > 0 && sample.latencyMs > SWING * this.#reviewedMs
+    this.#changedAt = now
+    this.#reviewedMs = isInLine ? sample.latencyMs : Infinity
+    // With so few in flight, a line cannot be told from luck.
+    if (this.throughput * this.targetMs < MIN_BACKLOG / 2) this.drop()
+    else if (isInLine && sample.latencyMs <= this.targetMs) this.#misses = 0
+    else if (++this.#misses >= MAX_MISSES || roseAfterCut) this.#refute()
+  }
+
+  /** The latency is the service's own, so the next trial waits until it has risen further. */
+  #refute(): void {
+    this.#usualMs = Math.max(this.latencyMs, this.#trial.firstMs)
+    this.drop()
   }
 }
