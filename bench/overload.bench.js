@@ -4,7 +4,7 @@
 //                 new on each run, unless SEED gives the first. Each cell is the mean, with the worst run in brackets.
 // sockets         The base setting on loopback: 10 workers, 40 ms of work, a 3 s deadline, Poisson arrivals, and a
 //                 client that never retries. Goodput is answers in time during the fault, over what the workers can do.
-// long            The same service, with event streams and uploads of 4 to 5 s and long polls of up to 2.5 s, which need
+// long            The same service, with event streams and uploads of 4 s and long polls of up to 2.5 s, which need
 //                 no worker. The guard or the route gives all of them the 3 s deadline, so nothing sets them apart.
 // cpu             Fastify with a handler that computes, offered twice what it can do, with a 1 s deadline. Its client
 //                 opens a connection for each request, or keeps them and reuses the latest, as Node's agent does.

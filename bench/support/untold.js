@@ -28,6 +28,7 @@ export const scenarios = {
   'a jump to 1.5 s': { ...pool, workers: Infinity, faultWorkMs: 1500, faultMs: 4000, tailMs: 0 },
   'long requests beside 80% load': { ...pool, faultMs: 8000, tailMs: 0, long: { stream: 40, poll: 40, upload: 40 } },
   'long requests, and few others': { ...pool, rate: 5, faultMs: 8000, tailMs: 0, long: { poll: 2, upload: 40 } },
+  'uploads alone': { ...pool, rate: 0.01, faultMs: 14_000, tailMs: 0, long: { upload: 20 } },
   'long requests beside 2× overload': {
     ...pool,
     faultRate: 500,
@@ -42,11 +43,11 @@ export const scenarios = {
   '5 ms, kept connections': computing(5),
 }
 
-/** A piece every 250 ms, for 4 to 5 s: longer than the deadline. */
+/** A piece every 250 ms, for 4 s: longer than the deadline. */
 const trickle = () =>
   Readable.from(
     (async function* () {
-      for (let left = 16 + 4 * Math.random(); left > 0; left--) {
+      for (let left = 16; left > 0; left--) {
         yield 'data: tick\n\n'
         await sleep(250)
       }

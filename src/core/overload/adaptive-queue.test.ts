@@ -2,6 +2,8 @@ import { describe, expect, test } from 'vitest'
 import { HARMLESS, SETTINGS, success, survival } from '../../../test/support/overload-cases.ts'
 import { parseScenario } from '../../lab/simulator/scenario.ts'
 import { simulate } from '../../lab/simulator/simulate.ts'
+import { VirtualClock } from '../../lab/virtual-clock.ts'
+import { AdaptiveQueue } from './adaptive-queue.ts'
 
 const seed = 101
 const { base } = SETTINGS
@@ -47,7 +49,9 @@ describe.each(['50 clients', '1 worker', '100 workers', '300 ms', '10 s'])('%s',
   })
 
   test('survives 2× overload', () => {
-    expect(survival('2× overload', SETTINGS[setting], how).goodput).toBeGreaterThanOrEqual(0.9)
+    const { goodput, recoveryMs } = survival('2× overload', SETTINGS[setting], how)
+    expect(goodput).toBeGreaterThanOrEqual(0.9)
+    expect(recoveryMs).toBeLessThanOrEqual(1000)
   })
 })
 
@@ -66,15 +70,42 @@ test.each([
   expect(run(true)).toBeGreaterThanOrEqual(run(false))
 })
 
-test.each([
-  [150, 5],
-  [250, 2],
-])("lets go of a limit that the next guard's trial seemed to prove: steps of %i ms, seed %i", (stepMs, seed) => {
-  const climb = [40, 70, 100, 130, 160, 190, 220, 250].map((latencyMs, step, { length }) => ({
+test('survives a fivefold slowdown whatever came just before it', () => {
+  const goodputs = Array.from(
+    { length: 20 },
+    (_, seed) => survival('5× slower', base, { front: 'guard', seed }).goodput,
+  )
+  expect(Math.min(...goodputs)).toBeGreaterThanOrEqual(0.85)
+})
+
+test.each(['guard', 'gateway'])('takes a second chance once answers are late: %s', (front) => {
+  expect(survival('5× slower', SETTINGS['300 ms'], { front, seed }).goodput).toBeGreaterThanOrEqual(0.55)
+})
+
+test('sheds no uploads that always outlast the deadline', () => {
+  const clock = new VirtualClock()
+  const queue = new AdaptiveQueue(clock, Infinity)
+  let refused = 0
+  const send = (latencyMs) => {
+    const waiter = {
+      admit: () => clock.setTimer(() => queue.release(clock.now(), waiter), latencyMs),
+      refuse: () => refused++,
+    }
+    queue.enter(waiter, 3000, clock.now())
+  }
+  send(5)
+  for (let ms = 100; ms < 20_000; ms += 50) clock.setTimer(() => send(4000), ms)
+  while (clock.step());
+  expect(refused).toBe(0)
+})
+
+/** Success through two guards, as the second one's latency climbs in eight steps and traffic doubles. */
+function climbInChain({ toMs, stepMs, seed }) {
+  const climb = Array.from({ length: 8 }, (_, step) => ({
     kind: 'slow',
-    latencyMs,
+    latencyMs: 10 + ((toMs - 10) * (step + 1)) / 8,
     atMs: 2000 + stepMs * step,
-    forMs: step === length - 1 ? 4000 : stepMs,
+    forMs: step === 7 ? 4000 : stepMs,
   }))
   const scenario = parseScenario({
     seed,
@@ -84,5 +115,16 @@ test.each([
     faults: [...climb, { kind: 'surge', atMs: 2000, times: 2 }],
     strategies: ['stormless'],
   })
-  expect(simulate(scenario).runs[0]?.figures.success).toBeGreaterThanOrEqual(0.99)
+  return simulate(scenario).runs[0]?.figures.success
+}
+
+test.each([
+  [150, 5],
+  [250, 2],
+])("lets go of a limit that the next guard's trial seemed to prove: steps of %i ms, seed %i", (stepMs, seed) => {
+  expect(climbInChain({ toMs: 250, stepMs, seed })).toBeGreaterThanOrEqual(0.99)
+})
+
+test.each([1, 2, 3, 4])('the holds of two guards do not add up on a steep climb: seed %i', (seed) => {
+  expect(climbInChain({ toMs: 430, stepMs: 25, seed })).toBeGreaterThanOrEqual(0.99)
 })

@@ -7,6 +7,8 @@ const SLOWER = 1.5
 const BACKLOG_OF_USUAL = 2.5
 const BACKLOG_OF_SCATTER = 7
 const MIN_BACKLOG = 8
+/** Behind a queue latency climbs. It does not multiply by this from one sample to the next. */
+const JUMP = 2.5
 /** A trial keeps this share of the backlog. */
 const CUT = 0.35
 /** It leaves a request this share of the typical deadline. */
@@ -65,6 +67,8 @@ export class Limiter {
   #ended = 0
   #spentMs = 0
   #usualMs = 0
+  /** The latency that it last jumped to, or that refuted a limit. An upload may be late for no other reason. */
+  #ownMs = 0
   /** Requests in flight that others overtake, such as long polls, plus one. They are no part of the line. */
   #usualBystanders = 1
   /** A request that began earlier cannot show what the limit does. */
@@ -92,6 +96,7 @@ export class Limiter {
     this.#ended = this.#ended * memory + ahead
     this.#spentMs = this.#spentMs * memory + latencyMs
     this.throughput = this.#ended / this.#spentMs
+    if (latencyMs > JUMP * this.latencyMs || latencyMs < this.#ownMs / JUMP) this.#ownMs = latencyMs
     this.latencyMs = isCutOff ? allowedMs : latencyMs
     const bystanders = Math.max(0, load - ahead)
     const line = load + 1 - this.#usualBystanders
@@ -129,7 +134,8 @@ export class Limiter {
     this.#usualMs = usualMs
     this.targetMs = this.#targetAbove(latencyMs)
     const isPilingUp = latencyMs > SLOWER * usualMs && backlog > this.throughput * leastMs
-    const isSuspect = (isPilingUp || (isLate && usualMs < this.deadlineMs)) && !sawStall
+    const isEverLater = this.#ownMs < this.deadlineMs || latencyMs > SLOWER * this.#ownMs
+    const isSuspect = (isLate ? isEverLater : isPilingUp) && !sawStall
     if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
     this.state = 'trial'
     this.#changedAt = now
@@ -177,6 +183,7 @@ export class Limiter {
   /** The latency is the service's own, so the next trial waits until it has risen further. */
   #refute(): void {
     this.#usualMs = Math.max(this.latencyMs, this.#trial.firstMs)
+    this.#ownMs = this.latencyMs
     this.drop()
   }
 }
