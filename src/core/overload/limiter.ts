@@ -12,12 +12,12 @@ const JUMP = 2.5
 /** A trial keeps this share of the backlog. */
 const CUT = 0.35
 /** It leaves a request this share of the typical deadline. */
-const UNTOUCHED = 0.76
+const UNTOUCHED = 0.78
 /** Latency over this share of the deadline leaves no time to hold anyone, and is more than a trial aims for. */
 const SLOW = 0.3
 // A proof: the line and its latency fall below the first share of their peak, and throughput stays above the second.
 const FALLEN = 2 / 3
-const SUSTAINED = 0.55
+const SUSTAINED = 0.6
 /** The target is this many times a latency that kept the service busy, and at most this share of the deadline. */
 const HEADROOM = 1.4
 const MAX_TARGET = 0.7
@@ -139,7 +139,7 @@ export class Limiter {
     if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
     this.state = 'trial'
     this.#changedAt = now
-    this.#trial = { firstMs: latencyMs, room: backlog * CUT, peak: sample, bestThroughput: this.throughput }
+    this.#trial = { firstMs: latencyMs, room: backlog * CUT, peak: sample, bestThroughput: 0 }
   }
 
   #judge(sample: Sample, line: number, now: number): void {
@@ -147,14 +147,16 @@ export class Limiter {
     const trial = this.#trial
     const isShorter = line < FALLEN * trial.peak.ahead
     // The best, since a trial in the next service of a chain lowers it for a while, and then looks like a queue.
-    trial.bestThroughput = Math.max(trial.bestThroughput, this.throughput)
+    const best = Math.max(trial.bestThroughput, this.throughput)
+    // The first samples may have begun before a slowdown.
+    if (now - this.#changedAt > trial.firstMs / 2) trial.bestThroughput = best
     // While answers are late nothing gets past the limit, so a shorter line is still to come.
     if (now - latencyMs < this.#changedAt || (isLate && !isShorter)) {
       if (line >= trial.peak.ahead) trial.peak = sample
       return
     }
     const isFaster = latencyMs < FALLEN * trial.peak.latencyMs
-    const isSustained = stoodInLine(sample, line) && ahead / latencyMs > SUSTAINED * trial.bestThroughput
+    const isSustained = stoodInLine(sample, line) && ahead / latencyMs > SUSTAINED * best
     // After late answers callers back off, and throughput falls for that reason.
     if (!(isShorter && isFaster && (isSustained || trial.peak.isLate))) return this.#refute()
     this.state = 'proved'
