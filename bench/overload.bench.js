@@ -1,7 +1,8 @@
 // What guard() and the gateway do under overload when they are told no capacity. Name parts to run only those:
 //   node bench/overload.bench.js goodput harm sockets long cpu
 // goodput, harm   The real engine on the virtual clock, in the cases of test/support/overload-cases.ts. The seeds are
-//                 new on each run, unless SEED gives the first. Each cell is the mean, with the worst run in brackets.
+//                 new on each run, unless SEED gives the first; RUNS gives their number. Each cell is the mean, with
+//                 the worst run in brackets. A goodput run is good at 90%, or 85% for a slowdown.
 // sockets         The base setting on loopback: 10 workers, 40 ms of work, a 3 s deadline, Poisson arrivals, and a
 //                 client that never retries. Goodput is answers in time during the fault, over what the workers can do.
 // long            The same service, with event streams and uploads of 4 s and long polls of up to 2.5 s, which need
@@ -33,7 +34,8 @@ const percent = (share, digits = 0) => (100 * share).toFixed(digits)
 const seconds = (ms) => (ms === null || ms === Infinity ? 'never' : `${(ms / 1000).toFixed(1)} s`)
 const columns = (settings, cell) => Object.fromEntries(Object.entries(settings).map(([name, s]) => [name, cell(s)]))
 /** Large services take long to simulate, and vary least. */
-const seedsFor = ({ workers }, count) => seeds(workers > 10 ? Math.ceil(count / 5) : count)
+const seedsFor = ({ workers }, count) =>
+  seeds(Number(process.env.RUNS ?? (workers > 10 ? Math.ceil(count / 5) : count)))
 
 async function goodput() {
   const { OVERLOADS, SETTINGS, survival } = await cases()
@@ -45,7 +47,8 @@ async function goodput() {
       const cell = (runs) => {
         const shares = runs.map((run) => run.goodput)
         const recoveryMs = runs.map((run) => run.recoveryMs).sort((a, b) => a - b)[runs.length >> 1]
-        return `${percent(mean(shares))} (${percent(Math.min(...shares))}), ${seconds(recoveryMs)}`
+        const good = mean(shares.map((share) => Number(share >= (fault.includes('slower') ? 0.85 : 0.9))))
+        return `${percent(mean(shares))} (${percent(Math.min(...shares))}), ${percent(good)}% good, ${seconds(recoveryMs)}`
       }
       const off = cell(play(SETTINGS.base, false, 3))
       return { fault, 'base, off': off, ...columns(SETTINGS, (setting) => cell(play(setting, true, count))) }

@@ -47,6 +47,11 @@ export const HARMLESS = {
   'a jump to half the deadline': (s) => ample(s, (now) => (during(now, 20_000) ? s.deadlineMs / 2 : WORK_MS)),
   'that jump, with varied latency': (s) =>
     ample(s, (now, random) => (during(now, 20_000) ? s.deadlineMs / 2 : WORK_MS) * spread(random, 2)),
+  'that jump, and callers leave at a fifth of the deadline': (s) => ({
+    ...ample(s, (now) => (during(now, 20_000) ? s.deadlineMs / 2 : WORK_MS)),
+    traffic: [steady(s, 0.8, { announces: false })],
+    ownDeadlineMs: s.deadlineMs * 5,
+  }),
   'long polls beside 80% load': (s) => limited(s, [steady(s, 0.8), longPolls(s)]),
   'a caller with 5 ms deadlines': (s) => limited(s, [steady(s, 0.3), tinyDeadlines(s, 0.5)]),
   'half the routes fast, half very slow': (s) =>

@@ -9,6 +9,8 @@ const BACKLOG_OF_SCATTER = 7
 const MIN_BACKLOG = 8
 /** Behind a queue latency climbs. It does not multiply by this from one sample to the next. */
 const JUMP = 2.5
+/** A jump to this latency starts no trial, which would double it: callers may leave long before their deadline. */
+const LONG_MS = 500
 /** A trial keeps this share of the backlog. */
 const CUT = 0.35
 /** It leaves a request this share of the typical deadline. */
@@ -134,8 +136,8 @@ export class Limiter {
     this.#usualMs = usualMs
     this.targetMs = this.#targetAbove(latencyMs)
     const isPilingUp = latencyMs > SLOWER * usualMs && backlog > this.throughput * leastMs
-    const isEverLater = this.#ownMs < this.deadlineMs || latencyMs > SLOWER * this.#ownMs
-    const isSuspect = (isLate ? isEverLater : isPilingUp) && !sawStall
+    const mayBeOwn = latencyMs < SLOWER * this.#ownMs && this.#ownMs >= (isLate ? this.deadlineMs : LONG_MS)
+    const isSuspect = (isLate || isPilingUp) && !mayBeOwn && !sawStall
     if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
     this.state = 'trial'
     this.#changedAt = now
