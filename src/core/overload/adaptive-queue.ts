@@ -28,8 +28,7 @@ export class AdaptiveQueue extends Queue {
   override enter(waiter: Waiter, leftMs: number, now: number, mayHold?: boolean): Place | undefined {
     waiter.note = new Ticket(leftMs, now)
     if (this.limit < Infinity) this.#checkLapse(now)
-    this.isWaiving =
-      leftMs > OUTLIER * this.#limiter.deadlineMs || (this.#limiter.state === 'trial' && this.waiting >= MAX_WAITING)
+    this.isWaiving = this.isExempt(leftMs)
     const place = super.enter(waiter, leftMs, now, mayHold)
     this.isWaiving = false
     return place
@@ -72,6 +71,12 @@ export class AdaptiveQueue extends Queue {
     const spanMs = this.#limiter.deadlineMs / SAMPLES_PER_DEADLINE
     if (ticket.allowedMs < Infinity) this.#sampler.begin(ticket, this.active, spanMs, now)
     waiter.admit(now)
+  }
+
+  /** Whether a request that arrives with this much time goes in whatever the limit. */
+  protected isExempt(leftMs: number): boolean {
+    const { state, deadlineMs } = this.#limiter
+    return leftMs > OUTLIER * deadlineMs || (state === 'trial' && this.waiting >= MAX_WAITING)
   }
 
   protected override hasRoom(): boolean {

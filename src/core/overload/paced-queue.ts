@@ -47,6 +47,11 @@ export class PacedQueue extends AdaptiveQueue {
     if (this.#pacing) this.#read(now)
   }
 
+  /** In a slow service a request has little time to spare, and would be shed while it waited only for its turn. */
+  protected override isExempt(leftMs: number): boolean {
+    return super.isExempt(leftMs) || (this.#pacing && this.limit === Infinity && this.patienceMs(leftMs) < leftMs / 2)
+  }
+
   protected override admit(waiter: Waiter, now: number): void {
     this.#admitted++
     this.#mayStart = false
