@@ -53,6 +53,11 @@ export const HARMLESS = {
     ownDeadlineMs: s.deadlineMs * 5,
   }),
   'long polls beside 80% load': (s) => limited(s, [steady(s, 0.8), longPolls(s)]),
+  'a majority of polls that outlast the deadline': (s) =>
+    limited(s, [
+      steady(s, 0.1),
+      steady(s, 0.9, { asideMs: (random) => s.deadlineMs * between(0.9, 1.3, random()), background: true }),
+    ]),
   'a caller with 5 ms deadlines': (s) => limited(s, [steady(s, 0.3), tinyDeadlines(s, 0.5)]),
   'half the routes fast, half very slow': (s) =>
     ample(s, (_, random) => (random() < 0.5 ? 5 : s.deadlineMs * between(0.3, 0.9, random()))),

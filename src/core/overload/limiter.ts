@@ -130,14 +130,16 @@ export class Limiter {
   }
 
   #watch(sample: Sample, backlog: number, now: number): void {
-    const { latencyMs, isLate, sawStall } = sample
+    const { latencyMs, isLate, sawStall, wasOvertaken } = sample
     const usualMs = toward(this.#usualMs, latencyMs, 1.01)
     const leastMs = Math.max(BACKLOG_OF_USUAL * usualMs, NEGLIGIBLE * this.deadlineMs)
     this.#usualMs = usualMs
     this.targetMs = this.#targetAbove(latencyMs)
     const isPilingUp = latencyMs > SLOWER * usualMs && backlog > this.throughput * leastMs
     const mayBeOwn = latencyMs < SLOWER * this.#ownMs && this.#ownMs >= (isLate ? this.deadlineMs : LONG_MS)
-    const isSuspect = (isLate || isPilingUp) && !mayBeOwn && !sawStall
+    // A trial at such a latency sheds, and would shed the quick requests that pass among long polls.
+    const mayBePoll = wasOvertaken && latencyMs > UNTOUCHED * this.deadlineMs
+    const isSuspect = (isLate || isPilingUp) && !mayBeOwn && !mayBePoll && !sawStall
     if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
     this.state = 'trial'
     this.#changedAt = now

@@ -13,6 +13,8 @@ export interface Sample {
   readonly isCutOff: boolean
   /** Answers stopped for a while as it ran. A backlog left by a pause clears by itself. */
   readonly sawStall: boolean
+  /** More than a few of those that ended while it ran had waited in no line. */
+  readonly wasOvertaken: boolean
 }
 
 /** Requests that began one after another. */
@@ -35,6 +37,7 @@ export class Ticket {
   load = 0
   startedAt = 0
   endedBefore = 0
+  overtakersBefore = 0
 
   constructor(allowedMs: number, now: number) {
     this.allowedMs = allowedMs
@@ -51,6 +54,10 @@ const MIN_STALL_MS = 250
 /** A request that ends within this share of its time from the deadline was probably cut off. */
 const CUT_OFF = 0.02
 const SCATTER_WINDOW = 16
+/** A request has overtaken the rest if it ends before this share of those in flight when it began. */
+const OVERTAKES = 0.25
+/** Up to this share of overtakers, such as health checks, may pass a real line. */
+const FEW = 0.03
 
 /**
  * Times small groups of requests and reports the middle one of each. Grouping by start matters: after a slowdown the
@@ -62,6 +69,7 @@ export class Sampler {
   #group: Group | undefined
   #begun = 0
   #ended = 0
+  #overtakers = 0
   #reported = 0
   #lastOrder = 0
   #lastEndedAt = -Infinity
@@ -79,6 +87,9 @@ export class Sampler {
   begin(ticket: Ticket, load: number, spanMs: number, now: number): void {
     ticket.order = ++this.#begun
     ticket.startedAt = now
+    ticket.load = load
+    ticket.endedBefore = this.#ended
+    ticket.overtakersBefore = this.#overtakers
     let group = this.#group
     const isRecent = !!group && now < group.closesAt
     if (!group || !isRecent || group.size === group.room) {
@@ -88,13 +99,14 @@ export class Sampler {
     }
     group.size++
     ticket.group = group
-    ticket.load = load
-    ticket.endedBefore = this.#ended
   }
 
-  end({ group, order, load, startedAt, endedBefore, allowedMs, deadline }: Ticket, now: number): Sample | undefined {
+  end(ticket: Ticket, now: number): Sample | undefined {
+    const { group, order, load, startedAt, allowedMs, deadline } = ticket
     this.#skips[this.#ended++ % SCATTER_WINDOW] = Math.abs(order - this.#lastOrder - 1)
     this.#lastOrder = order
+    const ahead = this.#ended - ticket.endedBefore
+    if (ahead < OVERTAKES * load) this.#overtakers++
     const silentMs = now - Math.max(this.#lastEndedAt, startedAt)
     if (silentMs > Math.max(MIN_STALL_MS, STALL * allowedMs)) this.#stalledAt = now
     const spare = (deadline - now) / allowedMs
@@ -105,8 +117,9 @@ export class Sampler {
     if (!group || group.order <= this.#reported || now <= startedAt) return
     if (++group.ended * 2 < (now < group.closesAt ? group.room : group.size)) return
     this.#reported = group.order
-    const ahead = this.#ended - endedBefore
     const sawStall = this.#stalledAt > startedAt
-    return { load, ahead, latencyMs: now - startedAt, allowedMs, isLate: spare < CUT_OFF, isCutOff, sawStall }
+    const wasOvertaken = this.#overtakers - ticket.overtakersBefore > FEW * ahead
+    const isLate = spare < CUT_OFF
+    return { load, ahead, latencyMs: now - startedAt, allowedMs, isLate, isCutOff, sawStall, wasOvertaken }
   }
 }
