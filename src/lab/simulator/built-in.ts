@@ -96,7 +96,7 @@ faults:
 `,
 
   overload: `description: >-
-  For 16 seconds calls come at twice the rate that the service can answer, so at best half of those succeed.
+  For 16 seconds calls come at twice the rate that the service can answer, so many of those must fail.
   A queue that serves callers who have left does far worse.
 durationMs: 30000
 clients:
