@@ -15,7 +15,7 @@ describe.each(['guard', 'gateway'])('%s', (front) => {
   test.each(Object.keys(HARMLESS))('does no harm: %s', (name) => {
     const adapted = success(name, base, how)
     // Most cases lose nothing, and need no second run.
-    if (adapted < 1) expect(adapted).toBeGreaterThanOrEqual(success(name, base, off) - 0.005)
+    if (adapted !== 1) expect(adapted).toBeGreaterThanOrEqual(success(name, base, off) - 0.005)
   })
 
   test.each([
