@@ -19,6 +19,14 @@ describe.each(['guard', 'gateway'])('%s', (front) => {
   })
 
   test.each([
+    ['1 worker', 9014],
+    ['300 ms', 9001],
+    ['300 ms', 9008],
+  ])('polls that by chance no quick request has passed start no trial: %s, seed %i', (setting, seed) => {
+    expect(success('a majority of polls that outlast the deadline', SETTINGS[setting], { front, seed })).toBe(1)
+  })
+
+  test.each([
     ['2× overload', 0.9],
     ['2× overload, varied work', 0.9],
     ['2× overload beside long polls', 0.9],

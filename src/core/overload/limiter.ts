@@ -11,6 +11,8 @@ const MIN_BACKLOG = 8
 const JUMP = 2.5
 /** A jump to this latency starts no trial, which would double it: callers may leave long before their deadline. */
 const LONG_MS = 500
+/** Quick requests come by chance, so several long polls in a row may be passed by none. */
+const POLL_MEMORY_MS = 2000
 /** A trial keeps this share of the backlog. */
 const CUT = 0.35
 /** It leaves a request this share of the typical deadline. */
@@ -75,6 +77,7 @@ export class Limiter {
   #usualBystanders = 1
   /** A request that began earlier cannot show what the limit does. */
   #changedAt = 0
+  #sawPollAt = -Infinity
   #misses = 0
   #reviewedMs = 0
 
@@ -91,6 +94,10 @@ export class Limiter {
   learn(sample: Sample, active: number, now: number): void {
     const { load, ahead, latencyMs, allowedMs, isLate, isCutOff } = sample
     if (!this.deadlineMs || (this.state === 'off' && !isLate)) this.#learnDeadline(allowedMs)
+    if (sample.wasOvertaken && this.#isLong(latencyMs)) {
+      this.#sawPollAt = now
+      if (this.state === 'trial' && this.#isLong(this.#trial.firstMs)) this.drop()
+    }
     // An impatient caller says nothing of the service. Timeouts all take as long, and so say nothing of a limit.
     if ((isLate && allowedMs < this.deadlineMs / 2) || (isCutOff && this.state !== 'off')) return
 
@@ -125,20 +132,24 @@ export class Limiter {
     this.deadlineMs = toward(this.deadlineMs, allowedMs, mayHaveBeenHeld ? 1.001 : 1.1)
   }
 
+  /** A trial at such a latency sheds, and would shed the quick requests that pass among long polls. */
+  #isLong(latencyMs: number): boolean {
+    return latencyMs > UNTOUCHED * this.deadlineMs
+  }
+
   #targetAbove(latencyMs: number): number {
     return Math.max(HEADROOM * latencyMs, NEGLIGIBLE * this.deadlineMs)
   }
 
   #watch(sample: Sample, backlog: number, now: number): void {
-    const { latencyMs, isLate, sawStall, wasOvertaken } = sample
+    const { latencyMs, isLate, sawStall } = sample
     const usualMs = toward(this.#usualMs, latencyMs, 1.01)
     const leastMs = Math.max(BACKLOG_OF_USUAL * usualMs, NEGLIGIBLE * this.deadlineMs)
     this.#usualMs = usualMs
     this.targetMs = this.#targetAbove(latencyMs)
     const isPilingUp = latencyMs > SLOWER * usualMs && backlog > this.throughput * leastMs
     const mayBeOwn = latencyMs < SLOWER * this.#ownMs && this.#ownMs >= (isLate ? this.deadlineMs : LONG_MS)
-    // A trial at such a latency sheds, and would shed the quick requests that pass among long polls.
-    const mayBePoll = wasOvertaken && latencyMs > UNTOUCHED * this.deadlineMs
+    const mayBePoll = this.#isLong(latencyMs) && now - this.#sawPollAt < latencyMs + POLL_MEMORY_MS
     const isSuspect = (isLate || isPilingUp) && !mayBeOwn && !mayBePoll && !sawStall
     if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
     this.state = 'trial'
