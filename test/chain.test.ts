@@ -1,7 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { parseConfig } from '../src/config/load.ts'
 import { startGateway } from '../src/gateway/gateway.ts'
-import { createFetch, type PolicyOptions, timeLeft } from '../src/index.ts'
+import { createFetch, type PolicyOptions, retryInfo, timeLeft } from '../src/index.ts'
 import { guard } from '../src/node.ts'
 import { seededRandom, VirtualClock } from '../src/testing.ts'
 import { FRAMEWORKS } from './support/frameworks.ts'
@@ -99,6 +99,35 @@ test.each([
   // A request through the leaf's socket comes after any that the last service might still have sent.
   await fetch(`${leaf.url}/flush`)
   expect({ seen, status: ended.status, reads: leaf.received - 1 }).toEqual(expected)
+})
+
+describe('a batch job', () => {
+  const batch = createFetch({ ...THREE, wait: true })
+  const PUT = { method: 'PUT' }
+  const serviceThat = async (handler) => (await FRAMEWORKS[0].serve({}, handler)).url
+
+  test.each([
+    ['a gateway', gatewayTo, PUT],
+    ['a service', (url) => inFrontOf(url, 1), PUT],
+    ['both', async (url) => gatewayTo(await inFrontOf(url, 1)), PUT],
+    ['a key', (url) => gatewayTo(url, { idempotency: 'upstream' }), { method: 'POST', idempotencyKey: true }],
+  ])('comes back after a layer below has given up: %s', async (_name, front, init) => {
+    const leaf = await faulty({ script: () => (leaf.received <= 3 ? 503 : 200) })
+    const response = await batch(await front(leaf.url), init)
+    expect([response.status, retryInfo(response).attempts, leaf.received]).toEqual([200, 2, 4])
+  })
+
+  test.each(['the service', 'one further down'])('never repeats a request for which %s has written', async (who) => {
+    const ledger = await faulty()
+    const leaf = await faulty({ script: () => ({ kind: 'error', headers: { 'retry-after-ms': '1' } }) })
+    const fetch = createFetch(THREE)
+    const writer = await serviceThat(async () => {
+      await fetch(ledger.url, { method: 'POST' })
+      return { status: (await fetch(leaf.url)).status }
+    })
+    const response = await batch(await gatewayTo(who === 'the service' ? writer : await inFrontOf(writer, 1)))
+    expect([response.status, retryInfo(response).reason, ledger.received]).toEqual([503, 'retried-below', 1])
+  })
 })
 
 test('1,000 one-shot clients add at most 15% to the load of a failing service', async () => {

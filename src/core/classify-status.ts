@@ -15,13 +15,16 @@ const KINDS: Record<number, FailureKind> = {
 
 /** Reads an answer as a failure, whatever its status. */
 export function statusFailure(status: number, header: HeaderReader, kind = KINDS[status] ?? 'error'): Failure {
+  const retryAfterMs = readRetryAfterMs(header)
+  const retriedBelow = header(SHOULD_RETRY) === 'false' || header('stripe-should-retry') === 'false'
   return {
     kind: kind === 'error' && header(OVERLOADED) === 'true' ? 'overloaded' : kind,
     // A proxy that lost its upstream cannot say what the upstream did.
     outcome: status === 502 || status === 504 || kind === 'running' ? 'unknown' : 'failed',
     status,
-    retryAfterMs: readRetryAfterMs(header),
-    retriedBelow: header(SHOULD_RETRY) === 'false' || header('stripe-should-retry') === 'false',
+    retryAfterMs,
+    retriedBelow,
+    isFinal: retriedBelow && !retryAfterMs,
   }
 }
 

@@ -36,7 +36,9 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   if (hasAttempts && mayFailOver && dependency.canFailOver(call, now)) {
     return { delayMs: 0, cost: 'failover' }
   }
-  if (settings.layer !== 'every' && (failure.retriedBelow || attempt.retriedBelow)) return 'retried-below'
+  // No layer below can wait for as long as a batch job, so its giving up is only the sign of an outage.
+  const outwaits = settings.wait && !failure.isFinal && !attempt.scope.isFinal
+  if (settings.layer !== 'every' && (failure.retriedBelow || attempt.retriedBelow) && !outwaits) return 'retried-below'
   if (settings.attempts === 1 || call.failsFast) return 'attempts'
 
   const floor = floorMs(failure)
@@ -74,5 +76,6 @@ export function finalFailure<T>(call: Call<T>, reason: Reason, last: Failure | u
     outcome: call.outcome,
     retryAfterMs: last?.retryAfterMs ?? (probeAt && Math.max(0, probeAt - now)),
     retriedBelow: !leftToCaller && settings.layer !== 'every',
+    isFinal: last?.isFinal,
   }
 }

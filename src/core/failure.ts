@@ -23,6 +23,8 @@ export interface Failure {
   readonly retryAfterMs?: number
   /** A lower layer has already retried, or refused to. */
   readonly retriedBelow?: boolean
+  /** The server forbids a retry, and names no time at which to come back. */
+  readonly isFinal?: boolean
 }
 
 export const NOT_SENT: Failure = { kind: 'error', outcome: 'not-sent' }

@@ -97,6 +97,28 @@ describe('wait', () => {
     expect([await run(first), snapshot().budget]).toEqual(['ok', 30])
   })
 
+  test.each(['a server', 'an inner policy'])('an outage loses no call when %s has given up first', async (below) => {
+    const { retry, run, clock } = setUp({ wait: true, concurrency: 20 })
+    const inner = below === 'a server' ? (operation) => operation() : setUp({ clock }).retry
+    const advice = below === 'a server' ? { 'x-should-retry': 'false', 'retry-after': '1' } : {}
+    let refusals = 0
+    const service = async () => {
+      await clock.sleep(10)
+      if (clock.now() > 100 && clock.now() < 30_000 && ++refusals) throw status(503, advice)
+    }
+    expect((await run(many(1000, () => retry(() => inner(service))))).filter(Boolean)).toEqual([])
+    expect(refusals).toBeGreaterThan(20)
+    expect(refusals).toBeLessThan(150)
+  })
+
+  test('a server that forbids a retry and names no time is obeyed, through an inner policy too', async () => {
+    const { retry, scripted, run, clock } = setUp({ wait: true })
+    const service = scripted(status(503, { 'x-should-retry': 'false' }))
+    const inner = setUp({ clock })
+    const errors = await run(many(2, (n) => retry(n ? () => inner.retry(service) : service)))
+    expect([errors.map(({ reason }) => reason), service.times.length]).toEqual([['retried-below', 'retried-below'], 2])
+  })
+
   test('an inherited deadline still ends the wait', async () => {
     const { retry, scripted, run, clock } = setUp({ wait: true })
     const outer = setUp({ clock, deadlineMs: 60_000 })

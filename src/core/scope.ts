@@ -37,6 +37,7 @@ export class Scope implements Scoped {
   deadline: number
   readonly clock: Clock
   #parent: Scope | undefined
+  #finalBelow = false
 
   constructor(parent: Scope | undefined, clock: Clock, deadline: number, failFast?: Scope['failFast']) {
     this.#parent = parent
@@ -52,6 +53,11 @@ export class Scope implements Scoped {
   get parent(): Scope | undefined {
     this.#parent = liveScope(this.#parent)
     return this.#parent
+  }
+
+  /** Whether the code inside must not run again, however much later. */
+  get isFinal(): boolean {
+    return this.#finalBelow || this.unrepeatable > 0
   }
 
   /** The earliest deadline of this scope and those around it. It can move later, so read it again when it is due. */
@@ -84,6 +90,7 @@ export class Scope implements Scoped {
   }
 
   reportGiveUp(failure: Failure): void {
+    if (failure.isFinal) this.#finalBelow = true
     if (failure.retriedBelow) this.retriedBelow = true
     else this.failureBelow = failure
     this.parent?.reportGiveUp(failure)

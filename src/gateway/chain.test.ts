@@ -30,6 +30,14 @@ describe('as one hop of a chain', () => {
     expect(sent).toEqual([undefined, '2', '3'].map((attempt) => [undefined, attempt]))
   })
 
+  test('a keyed write is left to the layer above that can repeat it', async () => {
+    const leaf = await faulty({ script: () => 503 })
+    const gateway = await gatewayTo(leaf, { route: { ...THRICE, idempotency: 'upstream' }, ...TRUSTING })
+    const headers = { 'request-retry': 'none', 'idempotency-key': 'k' }
+    const answer = await ask(gateway, '/', { method: 'POST', headers })
+    expect([answer.headers['x-should-retry'], leaf.received]).toEqual([undefined, 1])
+  })
+
   test.each([
     [{ 'request-timeout-ms': '9000' }, 9000],
     [{ 'grpc-timeout': '9S' }, 9000],

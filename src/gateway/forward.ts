@@ -2,12 +2,13 @@ import type { Attempt } from '../core/attempt.ts'
 import { Call } from '../core/call.ts'
 import { Scope } from '../core/scope.ts'
 import type { Safety, Work } from '../core/work.ts'
+import { doNotRetry } from '../http/advice.ts'
 import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT, SHOULD_RETRY } from '../http/headers.ts'
 import { readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
 import { writeAttemptHeaders } from '../http/outgoing.ts'
 import type { Endpoint } from './endpoint.ts'
 import type { Exchange } from './exchange.ts'
-import { findHeader, withoutHeaders } from './header-list.ts'
+import { findHeader, type HeaderList, withoutHeaders } from './header-list.ts'
 import { answerFailure, forbidsRetry, isRetried, keepSlot, routeSafety, slotHeldMs } from './policy.ts'
 import { callProblem, connectionProblem, MALFORMED } from './problem.ts'
 import type { Recipient, Source } from './recipient.ts'
@@ -26,6 +27,7 @@ export function forward(exchange: Exchange, recipient: Recipient = exchange.repl
 /** One request, as the work of one call. */
 class Forward implements Work<Trip>, Sender, Source {
   readonly safety: Safety
+  readonly key: string | undefined
   readonly method: string
   readonly #exchange: Exchange
   readonly #recipient: Recipient
@@ -43,10 +45,10 @@ class Forward implements Work<Trip>, Sender, Source {
   constructor(exchange: Exchange, recipient: Recipient) {
     const { request, plan, headers } = exchange
     const { route, settings, upstream } = plan
-    const hasKey = route.idempotency === 'upstream' && !!findHeader(headers, IDEMPOTENCY_KEY)
     const failFast = request.trusted && readRetriedAbove(request.header) ? 'above' : undefined
     this.method = request.method
-    this.safety = routeSafety(route, request.method, hasKey)
+    this.key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined
+    this.safety = routeSafety(route, request.method, !!this.key)
     this.#exchange = exchange
     this.#recipient = recipient
     this.#caller = new Scope(undefined, settings.clock, exchange.receivedAt + readTimeoutMs(request.header), failFast)
@@ -139,17 +141,15 @@ class Forward implements Work<Trip>, Sender, Source {
   resolve(trip: Trip): void {
     this.#settle()
     const head = trip.head as Head
-    if (head.status >= 500 && this.#forbidsRetry()) {
-      head.headers = [...withoutHeaders(head.headers, (name) => name === SHOULD_RETRY), SHOULD_RETRY, 'false']
-    }
+    head.headers = this.#withAdvice(head.status, head.headers)
     trip.deliver(this.#recipient)
   }
 
   reject(error: unknown): void {
     this.#settle()
     if (this.#cancelled) return
-    let problem = callProblem(error)
-    if (this.#forbidsRetry()) problem = { ...problem, headers: [...(problem.headers ?? []), SHOULD_RETRY, 'false'] }
+    const cause = callProblem(error)
+    const problem = { ...cause, headers: this.#withAdvice(cause.status, [...(cause.headers ?? [])]) }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
     else this.#recipient.fail(problem)
   }
@@ -169,8 +169,11 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#exchange.upload?.release()
   }
 
-  #forbidsRetry(): boolean {
-    return forbidsRetry(this.#caller, this.#call, !!this.#exchange.request.header(IDEMPOTENCY_KEY))
+  #withAdvice(status: number, headers: HeaderList): HeaderList {
+    const { request } = this.#exchange
+    if (status < 500 || !forbidsRetry(this.#caller, this.#call, !!request.header(IDEMPOTENCY_KEY))) return headers
+    const advice = doNotRetry(status, (name) => findHeader(headers, name), this.#caller)
+    return [...withoutHeaders(headers, (name) => name === SHOULD_RETRY), ...Object.entries(advice).flat()]
   }
 
   /** `excused`: if this is a timeout, it is the client who was slow. */

@@ -4,6 +4,7 @@ import type { Clock } from '../core/clock.ts'
 import type { Failure } from '../core/failure.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
 import { Scope, type WriteCount } from '../core/scope.ts'
+import { doNotRetry } from '../http/advice.ts'
 import { RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
 import { readIsRetry, readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
 import { type Amendment, exposeToBrowsers } from './answers.ts'
@@ -140,10 +141,11 @@ export class Visit extends Scope {
 
   #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
     if (header(SHOULD_RETRY)) return status
-    const final = this.retriedBelow || this.unrepeatable > 0
-    const amended = status === 500 ? this.#statusOfError(!final && !!this.failureBelow) : status
-    if (this.#retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
-    if (final || !this.#affordsRetry(amended)) added[SHOULD_RETRY] = 'false'
+    const forbidden = this.retriedBelow || this.unrepeatable > 0
+    const amended = status === 500 ? this.#statusOfError(!forbidden && !!this.failureBelow) : status
+    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(amended, header, this))
+    const waitMs = this.isFinal || header(RETRY_AFTER) ? undefined : this.#retryAfterMs
+    if (waitMs) added[RETRY_AFTER] = `${Math.ceil(waitMs / 1000)}`
     return amended
   }
 

@@ -54,7 +54,9 @@ const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrad
 export function asFinal(reply: Reply): Reply {
   const { status } = reply
   const invitesRetry = status >= 500 || status === 408 || status === 409 || status === 429
-  return invitesRetry ? { ...reply, headers: { ...reply.headers, ...NEVER } } : reply
+  if (!invitesRetry) return reply
+  const headers = Object.entries(reply.headers).filter(([name]) => !name.startsWith(RETRY_AFTER))
+  return { ...reply, headers: { ...Object.fromEntries(headers), ...NEVER } }
 }
 
 /** Headers that were set before the work began, such as a request id, are set afresh for a replay and so not kept. */

@@ -18,7 +18,7 @@ import {
   upstreamSettings,
 } from '../../gateway/policy.ts'
 import { callProblem } from '../../gateway/problem.ts'
-import { SHOULD_RETRY } from '../../http/headers.ts'
+import { doNotRetry } from '../../http/advice.ts'
 import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
 import { type Cause, type Endpoint, type Headers, type Reply, Request, readerOf } from './exchange.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
@@ -74,6 +74,11 @@ class Forwarding implements Work<Reply>, Cause {
     this.#request = request
   }
 
+  /** Its caller chose the key. Which one makes no difference here. */
+  get key(): string | undefined {
+    return this.safety === 'keyed' ? 'key' : undefined
+  }
+
   get isWanted(): boolean {
     return this.#request.isWanted
   }
@@ -108,8 +113,9 @@ class Forwarding implements Work<Reply>, Cause {
   }
 
   #reply(status: number, headers: Headers | undefined, call: Call<Reply>): void {
-    const isFinal = status >= 500 && forbidsRetry(this.scope, call, this.#request.manner.keyed)
-    const reply = { status, headers: isFinal ? { ...headers, [SHOULD_RETRY]: 'false' } : headers }
+    const forbidden = status >= 500 && forbidsRetry(this.scope, call, this.#request.manner.keyed)
+    const advice = forbidden && doNotRetry(status, (name) => headers?.[name], this.scope)
+    const reply = { status, headers: advice ? { ...headers, ...advice } : headers }
     this.gateway.network.reply(this.#request, reply)
   }
 }
