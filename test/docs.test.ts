@@ -9,7 +9,7 @@ const pages = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(root, 'docs')
   .filter((page) => page.endsWith('.md'))
   .map((page) => ({ page, text: readFileSync(join(root, page), 'utf8') }))
 
-// A sample may use the reader's own names, such as `app` or `order`, without declaring them.
+// A sample may use the reader's own names, such as `pool` or `order`, without declaring them.
 const UNDECLARED_NAME = [2304, 2552, 2582, 18004]
 
 test('every sample compiles', async () => {
@@ -17,7 +17,8 @@ test('every sample compiles', async () => {
   const files = new Map<string, string>()
   for (const { page, text } of pages) {
     for (const [index, [, code]] of [...text.matchAll(/^```(?:ts|js)\n(.*?)^```/gms)].entries()) {
-      files.set(join(root, `${page}.${index}.ts`), `${code}\nexport {}`)
+      const app = code.includes('req.idempotency') ? "declare const app: import('express').Express" : ''
+      files.set(join(root, `${page}.${index}.ts`), `${code}\n${app}\nexport {}`)
     }
   }
   expect(files.size).toBeGreaterThan(20)

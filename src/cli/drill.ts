@@ -10,7 +10,7 @@ Stop your deepest dependency, or point its caller at --port. The drill answers i
 Examples:
   stormless drill http://localhost:8080/orders/1 --port 9000
   stormless drill http://localhost:8080/orders/1 --port 9000 --post /orders --body '{"sku":1}' --html drill.html
-  stormless drill http://localhost:8080/orders/1 --port 9000 --only amplification --max-amplification 3
+  stormless drill http://localhost:8080/orders/1 --port 9000 --only amplification --max-amplification 5
 
 Exit status: 0 if no check failed, 1 if one did, 2 if the drill could not run.`
 

@@ -41,6 +41,7 @@ describe('as a drop-in', () => {
     await expect(fetch('not a url')).rejects.toThrow(/Failed to parse URL/)
     await expect(fetch('http://127.0.0.1/', { body: 'x' })).rejects.toThrow(/GET\/HEAD/)
     await expect(fetch('http://127.0.0.1/', { idempotencyKey: '' })).rejects.toThrow(/idempotencyKey/)
+    await expect(fetch('http://127.0.0.1/', { deadlineMs: 50 })).rejects.toThrow(/withDeadline/)
     expect(() => createFetch({ retries: 1 })).toThrow(/Unknown option `retries`/)
   })
 

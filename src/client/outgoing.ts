@@ -55,6 +55,10 @@ export function readArguments(input: RequestInfo | URL, options: RetryInit, defa
   if (typeof idempotencyKey !== 'boolean' && !(typeof idempotencyKey === 'string' && idempotencyKey.trim())) {
     throw new TypeError('`idempotencyKey` must be true, false or a non-empty string')
   }
+  // fetch ignores options that it does not know, so these would seem to work.
+  if ('deadlineMs' in init || 'attempts' in init) {
+    throw new TypeError('Give `deadlineMs` and `attempts` to createFetch(). For one request, use withDeadline()')
+  }
   // fetch forgets these two of a `Request` when it is given any options, and ours always has some.
   if (request) {
     init.referrer ??= request.referrer

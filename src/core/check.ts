@@ -30,4 +30,7 @@ export function checkOptions(options: unknown, rules: Record<string, Rule>, pref
   }
 }
 
-const show = (value: unknown) => (typeof value === 'string' ? `'${value}'` : isObject(value) ? 'an object' : `${value}`)
+function show(value: unknown): string {
+  if (typeof value === 'function') return 'a function'
+  return typeof value === 'string' ? `'${value}'` : isObject(value) ? 'an object' : `${value}`
+}

@@ -35,6 +35,12 @@ describe('results', () => {
     expect(new Error().stack).toContain('policy.test')
   })
 
+  test('its message names the code behind "fetch failed"', async () => {
+    const { retry, scripted, run } = setUp()
+    const { message } = await run(retry(scripted(new TypeError('fetch failed', { cause: refused() }))))
+    expect(message).toMatch(/Last error: fetch failed \(ECONNREFUSED\)$/)
+  })
+
   test.each([
     [[refused()], 'not-sent'],
     [[status(503), refused()], 'failed'],

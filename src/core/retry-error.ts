@@ -58,7 +58,13 @@ export class RetryError extends Error {
 }
 
 function explain({ name, attempts, reason }: CallReport, failure: Failure, cause: unknown) {
-  const last = cause instanceof Error && !(cause instanceof RetryError) ? ` Last error: ${cause.message}` : ''
+  const last = cause instanceof Error && !(cause instanceof RetryError) ? ` Last error: ${describe(cause)}` : ''
   const tried = `${attempts} attempt${attempts === 1 ? '' : 's'}`
   return `${name} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason as Reason]}.${last}`
+}
+
+/** "fetch failed" names no cause by itself. */
+function describe({ message, cause }: Error): string {
+  const { code } = Object(cause)
+  return typeof code === 'string' ? `${message} (${code})` : message
 }

@@ -40,7 +40,8 @@ const LOCK_PATIENCE_MS = 5000
  * const store = sqliteStore(new Database('keys.db'))
  */
 export function sqliteStore(db: SqliteDatabase, options: SqliteStoreOptions = {}): ReadyStore {
-  if (typeof db?.prepare !== 'function') throw new TypeError('sqliteStore needs an open SQLite database')
+  if (typeof db?.prepare !== 'function')
+    throw new TypeError("sqliteStore needs an open database, such as libsql's new Database(path)")
   checkOptions(options, { table: TEXT, sweepMs: TIMER_MS })
   const name = tableName(options.table)
   let table: Table | undefined

@@ -107,7 +107,7 @@ export const stableKeys: Check = {
 
 export const amplification: Check = {
   title: 'One call does not multiply',
-  fix: 'Retry at one layer only. A layer that gives up can say so with X-Should-Retry: false, as guard() does.',
+  fix: 'Retry at one layer only, and with few attempts. A layer that gives up can say so with X-Should-Retry: false, as guard() does.',
   async run(stack) {
     const seen = await experiment(stack, { strike: () => 503 })
     if ('verdict' in seen) return seen
