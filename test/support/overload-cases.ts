@@ -35,6 +35,12 @@ const ramp = (share, deadlines) => (s) =>
   ample(s, (now) => between(WORK_MS, s.deadlineMs * share, (now - FAULT_AT) / (s.deadlineMs * deadlines)))
 const longPolls = (s) =>
   steady(s, 0.1, { deadlineMs: 60_000, asideMs: (random) => 30_000 * random(), background: true })
+const batchJob = ({ workers, deadlineMs }) => ({
+  deadlineMs,
+  loops: Math.floor((capacityOf(workers) * deadlineMs * 0.75) / 1000),
+})
+const cacheHits = (s) => steady(s, 0.1, { asideMs: () => 1, background: true })
+const beside = (story, group) => ({ ...story, traffic: [...story.traffic, group] })
 const tinyDeadlines = (s, load) => steady(s, load, { deadlineMs: 5, background: true })
 
 export const HARMLESS = {
@@ -76,18 +82,17 @@ export const HARMLESS = {
   }),
   'latency creeps up to 75% of the deadline': ramp(0.75, 5),
   'latency climbs to 75% within one deadline': ramp(0.75, 1),
+  'that climb, beside cache hits': (s) => beside(ramp(0.75, 1)(s), { ...cacheHits(s), background: false }),
   'latency climbs to 50% within half a deadline': ramp(0.5, 0.5),
   'latency climbs to 75% within a third of one': ramp(0.75, 1 / 3),
   'traffic grows eightfold, at 40% of the deadline': (s) => ({
     ...ample(s, (_, random) => s.deadlineMs * 0.4 * spread(random, 2)),
     traffic: [steady(s, 0.1, { surges: [4000, 8000, 12_000].map((atMs) => ({ atMs, times: 2 })) })],
   }),
-  'a batch job keeps latency at 75% of the deadline': (s) =>
-    limited(s, [{ deadlineMs: s.deadlineMs, loops: Math.floor((capacityOf(s.workers) * s.deadlineMs * 0.75) / 1000) }]),
+  'a batch job keeps latency at 75% of the deadline': (s) => limited(s, [batchJob(s)]),
+  'that job, beside many cache hits': (s) => limited(s, [batchJob(s), steady(s, 0.5, { asideMs: () => 1 })]),
   'that job, and a pause': (s) => ({
-    ...limited(s, [
-      { deadlineMs: s.deadlineMs, loops: Math.floor((capacityOf(s.workers) * s.deadlineMs * 0.75) / 1000) },
-    ]),
+    ...limited(s, [batchJob(s)]),
     faults: [{ kind: 'hang', atMs: FAULT_AT, forMs: s.deadlineMs / 3 }],
   }),
   'one request at a time': (s) =>
@@ -114,8 +119,8 @@ export const OVERLOADS = {
   '1.2× overload': (s) => overload(limited(s, [surge(s, 1.2)])),
   '10× overload': (s) => overload(limited(s, [surge(s, 10)])),
   '2× overload beside long polls': (s) => overload(limited(s, [surge(s, 2), longPolls(s)])),
-  '2× overload beside cache hits': (s) =>
-    overload(limited(s, [surge(s, 2), steady(s, 0.1, { asideMs: () => 1, background: true })])),
+  '2× overload beside cache hits': (s) => overload(limited(s, [surge(s, 2), cacheHits(s)])),
+  '5× slower beside cache hits': (s) => beside(slowdown(s), cacheHits(s)),
   '2× overload beside 5 ms deadlines': (s) => overload(limited(s, [surge(s, 2), tinyDeadlines(s, 0.02)])),
   '2× overload, callers leave at a fifth of the deadline': (s) => ({
     ...overload(limited(s, [{ ...surge(s, 2), announces: false }])),

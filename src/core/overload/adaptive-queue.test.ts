@@ -21,7 +21,10 @@ describe.each(['guard', 'gateway'])('%s', (front) => {
   test.each([
     ['1 worker', 9014],
     ['300 ms', 9001],
+    ['1 worker', 293],
+    ['1 worker', 570],
     ['300 ms', 9008],
+    ['300 ms', 9014],
   ])('polls that by chance no quick request has passed start no trial: %s, seed %i', (setting, seed) => {
     expect(success('a majority of polls that outlast the deadline', SETTINGS[setting], { front, seed })).toBe(1)
   })
@@ -34,6 +37,7 @@ describe.each(['guard', 'gateway'])('%s', (front) => {
     ['2× overload beside 5 ms deadlines', 0.9],
     ['2× overload, callers leave at a fifth of the deadline', 0.85],
     ['5× slower', 0.85],
+    ['5× slower beside cache hits', 0.85],
   ])('survives: %s', (name, least) => {
     const { goodput, recoveryMs } = survival(name, base, how)
     expect(goodput).toBeGreaterThanOrEqual(least)
@@ -78,12 +82,15 @@ test.each([
   expect(run(true)).toBeGreaterThanOrEqual(run(false))
 })
 
+const goodputs = (name) =>
+  Array.from({ length: 20 }, (_, seed) => survival(name, base, { front: 'guard', seed }).goodput)
+
 test('survives a fivefold slowdown whatever came just before it', () => {
-  const goodputs = Array.from(
-    { length: 20 },
-    (_, seed) => survival('5× slower', base, { front: 'guard', seed }).goodput,
-  )
-  expect(Math.min(...goodputs)).toBeGreaterThanOrEqual(0.85)
+  expect(Math.min(...goodputs('5× slower'))).toBeGreaterThanOrEqual(0.85)
+})
+
+test('cache hits seldom hide a slowdown', () => {
+  expect(goodputs('5× slower beside cache hits').filter((goodput) => goodput < 0.85).length).toBeLessThanOrEqual(2)
 })
 
 test.each(['guard', 'gateway'])('takes a second chance once answers are late: %s', (front) => {

@@ -1,4 +1,5 @@
 import type { Sample } from './sampler.ts'
+import { toward } from './toward.ts'
 
 /** A wait under this share of the deadline is left alone. */
 const NEGLIGIBLE = 0.05
@@ -17,6 +18,8 @@ const POLL_MEMORY_MS = 2000
 const CUT = 0.35
 /** It leaves a request this share of the typical deadline. */
 const UNTOUCHED = 0.78
+/** A request that comes with less than this share was not just held by another guard: it is hurried, or a retry. */
+const IMPATIENT = 0.7
 /** Latency over this share of the deadline leaves no time to hold anyone, and is more than a trial aims for. */
 const SLOW = 0.3
 // A proof: the line and its latency fall below the first share of their peak, and throughput stays above the second.
@@ -40,10 +43,6 @@ interface Trial {
   peak: Sample
   bestThroughput: number
 }
-
-/** Follows the median of a series, by moving at most `step` times toward each value. */
-const toward = (known: number, value: number, step: number) =>
-  known ? Math.min(known * step, Math.max(known / step, value)) : value
 
 /** A lucky request is fast too, but overtakes most of those before it. */
 const stoodInLine = ({ ahead }: Sample, line: number) => ahead > line / 2
@@ -99,7 +98,7 @@ export class Limiter {
       if (this.state === 'trial' && this.#isLong(this.#trial.firstMs)) this.drop()
     }
     // An impatient caller says nothing of the service. Timeouts all take as long, and so say nothing of a limit.
-    if ((isLate && allowedMs < this.deadlineMs / 2) || (isCutOff && this.state !== 'off')) return
+    if ((isLate && allowedMs < IMPATIENT * this.deadlineMs) || (isCutOff && this.state !== 'off')) return
 
     const memory = this.state === 'off' ? 0 : MEMORY
     this.#ended = this.#ended * memory + ahead
@@ -128,11 +127,11 @@ export class Limiter {
 
   #learnDeadline(allowedMs: number): void {
     // Were it quick to follow requests that another guard has held, they would soon be held here again.
-    const mayHaveBeenHeld = allowedMs < this.deadlineMs && allowedMs > 0.7 * this.deadlineMs
+    const mayHaveBeenHeld = allowedMs < this.deadlineMs && allowedMs > IMPATIENT * this.deadlineMs
     this.deadlineMs = toward(this.deadlineMs, allowedMs, mayHaveBeenHeld ? 1.001 : 1.1)
   }
 
-  /** A trial at such a latency sheds, and would shed the quick requests that pass among long polls. */
+  /** Whether a trial at this latency would shed, and so would shed the quick requests that pass among long polls. */
   #isLong(latencyMs: number): boolean {
     return latencyMs > UNTOUCHED * this.deadlineMs
   }
@@ -149,7 +148,8 @@ export class Limiter {
     this.targetMs = this.#targetAbove(latencyMs)
     const isPilingUp = latencyMs > SLOWER * usualMs && backlog > this.throughput * leastMs
     const mayBeOwn = latencyMs < SLOWER * this.#ownMs && this.#ownMs >= (isLate ? this.deadlineMs : LONG_MS)
-    const mayBePoll = this.#isLong(latencyMs) && now - this.#sawPollAt < latencyMs + POLL_MEMORY_MS
+    const pollMemoryMs = Math.max(POLL_MEMORY_MS, 2 * this.deadlineMs)
+    const mayBePoll = this.#isLong(latencyMs) && now - this.#sawPollAt < latencyMs + pollMemoryMs
     const isSuspect = (isLate || isPilingUp) && !mayBeOwn && !mayBePoll && !sawStall
     if (!isSuspect || backlog < MIN_BACKLOG || backlog < BACKLOG_OF_SCATTER * this.#scatter()) return
     this.state = 'trial'

@@ -1,3 +1,5 @@
+import { toward } from './toward.ts'
+
 /** How a typical request fared. */
 export interface Sample {
   /** Requests in flight when it began, itself included. */
@@ -58,6 +60,8 @@ const SCATTER_WINDOW = 16
 const OVERTAKES = 0.25
 /** Up to this share of overtakers, such as health checks, may pass a real line. */
 const FEW = 0.03
+/** A request that takes under this share of the median, such as a cache hit, went round the line. */
+const BYPASS = 0.1
 
 /**
  * Times small groups of requests and reports the middle one of each. Grouping by start matters: after a slowdown the
@@ -70,6 +74,7 @@ export class Sampler {
   #begun = 0
   #ended = 0
   #overtakers = 0
+  #medianMs = 0
   #reported = 0
   #lastOrder = 0
   #lastEndedAt = -Infinity
@@ -103,10 +108,17 @@ export class Sampler {
 
   end(ticket: Ticket, now: number): Sample | undefined {
     const { group, order, load, startedAt, allowedMs, deadline } = ticket
-    this.#skips[this.#ended++ % SCATTER_WINDOW] = Math.abs(order - this.#lastOrder - 1)
-    this.#lastOrder = order
-    const ahead = this.#ended - ticket.endedBefore
+    const latencyMs = now - startedAt
+    this.#medianMs = toward(this.#medianMs, latencyMs, 1.01)
+    const ahead = ++this.#ended - ticket.endedBefore
     if (ahead < OVERTAKES * load) this.#overtakers++
+    // When few get through a slowed line, those that go round it would make it look disorderly and fast.
+    if (latencyMs < BYPASS * this.#medianMs) {
+      if (group) group.size--
+      return
+    }
+    this.#skips[this.#ended % SCATTER_WINDOW] = Math.abs(order - this.#lastOrder - 1)
+    this.#lastOrder = order
     const silentMs = now - Math.max(this.#lastEndedAt, startedAt)
     if (silentMs > Math.max(MIN_STALL_MS, STALL * allowedMs)) this.#stalledAt = now
     const spare = (deadline - now) / allowedMs
@@ -114,12 +126,12 @@ export class Sampler {
     if (!isCutOff) this.#lastEndedAt = now
 
     // A group that a later one has overtaken was slow for reasons of its own.
-    if (!group || group.order <= this.#reported || now <= startedAt) return
+    if (!group || group.order <= this.#reported || latencyMs <= 0) return
     if (++group.ended * 2 < (now < group.closesAt ? group.room : group.size)) return
     this.#reported = group.order
     const sawStall = this.#stalledAt > startedAt
     const wasOvertaken = this.#overtakers - ticket.overtakersBefore > FEW * ahead
     const isLate = spare < CUT_OFF
-    return { load, ahead, latencyMs: now - startedAt, allowedMs, isLate, isCutOff, sawStall, wasOvertaken }
+    return { load, ahead, latencyMs, allowedMs, isLate, isCutOff, sawStall, wasOvertaken }
   }
 }
