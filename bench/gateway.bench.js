@@ -3,8 +3,8 @@
 // Method. wrk keeps 32 connections busy through one proxy at a time, to an nginx that answers from memory. Each proxy is
 // one process with keep-alive on both sides and no access log; stormless runs as its command does, with every default
 // protection on. The figure is the process's user and kernel time, all threads, divided by the requests answered: the
-// median of three rounds (seven in the first case) after a warm-up, with the proxies taking turns. Any failed request
-// ends the run.
+// median of seven rounds after a warm-up, with the proxies taking turns. Any failed request ends the run. The gateway
+// sets two flags of V8's garbage collector, so two peers also run with those.
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
@@ -25,10 +25,11 @@ if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
   process.exit(0)
 }
 
+const ROUNDS = 7
 const MIB = 1 << 20
 const PEER = fileURLToPath(new URL('support/proxy-peer.js', import.meta.url))
 const CASES = {
-  small: { title: 'Small body, 1 route', routes: 1, path: 'small', rounds: 7 },
+  small: { title: 'Small body, 1 route', routes: 1, path: 'small' },
   routes: { title: 'Small body, 1,000 routes', routes: 1000, path: 'small' },
   download: { title: '1 MiB response', routes: 1, path: 'large' },
   upload: { title: '1 MiB request', routes: 1, path: 'small', post: true },
@@ -51,14 +52,20 @@ const upstream = await startNginx(
 )
 
 const prefixes = (routes) => Array.from({ length: routes }, (_, index) => `/r${index}/`)
-const peer = (name) => [name, (routes) => startNode((port) => [PEER, name, port, upstream.url, routes].map(String))]
+const peer =
+  (name, ...flags) =>
+  (routes) =>
+    startNode((port) => [...flags, PEER, name, port, upstream.url, routes].map(String))
+const OUR_FLAGS = ['--no-allocation-site-pretenuring', '--heap-growing-percent=300']
 const CONTENDERS = {
   stormless: (routes) =>
     startStormless({
       upstreams: { app: { servers: [upstream.url] } },
       routes: prefixes(routes).map((path) => ({ path, upstream: 'app' })),
     }),
-  ...Object.fromEntries(['fast-proxy', '@fastify/http-proxy', 'http-proxy-3'].map(peer)),
+  ...Object.fromEntries(['fast-proxy', '@fastify/http-proxy', 'http-proxy-3'].map((name) => [name, peer(name)])),
+  'fast-proxy, our V8 flags': peer('fast-proxy', ...OUR_FLAGS),
+  'http-proxy-3, our V8 flags': peer('http-proxy-3', ...OUR_FLAGS),
   nginx: (routes) =>
     startNginx(
       (port) => `${NGINX}
@@ -85,7 +92,7 @@ try {
     const proxies = await Promise.all(starts)
     const samples = proxies.map(() => [])
     for (const proxy of proxies) if (proxy.name !== 'nginx') await measure(proxy, setting, 2)
-    for (let round = 0; round < (setting.rounds ?? 3); round++) {
+    for (let round = 0; round < ROUNDS; round++) {
       for (const [index, proxy] of proxies.entries()) samples[index].push(await measure(proxy, setting, 1))
     }
     await Promise.all(proxies.map((proxy) => proxy.stop()))

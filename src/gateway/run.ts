@@ -1,16 +1,14 @@
 import { isDeepStrictEqual } from 'node:util'
-import { setFlagsFromString } from 'node:v8'
 import { inspectConfig, type LoadOptions } from '../config/load.ts'
 import type { GatewayConfig } from '../config/types.ts'
 import { openLog } from './admin/log.ts'
+import { tuneHeap } from './heap.ts'
 import { type Instance, startInstance } from './instance.ts'
 import { isWorker, serveAsWorker, startWorkers } from './workers.ts'
 
 /** Runs the gateway of a file until a signal stops it. Rejects only if it cannot start. */
 export async function runGateway(file: string, options: LoadOptions): Promise<void> {
-  // After a busy start V8 often decides that some of a request's objects are long-lived, and makes them in the old
-  // generation from then on. They keep the rest of each request alive, and collecting it all costs far more.
-  setFlagsFromString('--no-allocation-site-pretenuring')
+  tuneHeap()
   if (isWorker()) return serveAsWorker()
   const { config, notes } = inspectConfig(file, options)
   const log = openLog(config.log)
