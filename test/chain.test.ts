@@ -104,7 +104,6 @@ test.each([
 describe('a batch job', () => {
   const batch = createFetch({ ...THREE, wait: true })
   const PUT = { method: 'PUT' }
-  const serviceThat = async (handler) => (await FRAMEWORKS[0].serve({}, handler)).url
 
   test.each([
     ['a gateway', gatewayTo, PUT],
@@ -117,16 +116,23 @@ describe('a batch job', () => {
     expect([response.status, retryInfo(response).attempts, leaf.received]).toEqual([200, 2, 4])
   })
 
-  test.each(['the service', 'one further down'])('never repeats a request for which %s has written', async (who) => {
-    const ledger = await faulty()
-    const leaf = await faulty({ script: () => ({ kind: 'error', headers: { 'retry-after-ms': '1' } }) })
+  describe.each(FRAMEWORKS)('never repeats a request for which a $name service has written', ({ serve }) => {
+    const INVITATION = { 'x-should-retry': 'false', 'retry-later': 'true', 'retry-after': '1' }
     const fetch = createFetch(THREE)
-    const writer = await serviceThat(async () => {
-      await fetch(ledger.url, { method: 'POST' })
-      return { status: (await fetch(leaf.url)).status }
+    const asBadGateway = async (url) => (await serve({}, async () => ({ status: (await fetch(url)).status + 2 }))).url
+
+    test.each([
+      ['and failed', { status: 503 }, gatewayTo],
+      ['and named a time', { status: 429, headers: { 'retry-after-ms': '1' } }, gatewayTo],
+      ['and relayed an invitation', { status: 503, headers: INVITATION }, gatewayTo],
+      ['further down', { status: 503 }, async (url) => gatewayTo(await inFrontOf(url, 1))],
+      ['further down, and answered 500', { status: 500 }, asBadGateway],
+    ])('%s', async (_name, answer, front) => {
+      const ledger = await faulty()
+      const writer = await serve({}, () => fetch(ledger.url, { method: 'POST' }).then(() => answer))
+      const response = await batch(await front(writer.url))
+      expect([retryInfo(response).reason, ledger.received]).toEqual(['retried-below', 1])
     })
-    const response = await batch(await gatewayTo(who === 'the service' ? writer : await inFrontOf(writer, 1)))
-    expect([response.status, retryInfo(response).reason, ledger.received]).toEqual([503, 'retried-below', 1])
   })
 })
 

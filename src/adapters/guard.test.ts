@@ -223,7 +223,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
       const { url } = await serve({ budget: { ratio: 0, reserve: 0 } }, () => ({ status: 503, headers }))
       const origin = { origin: 'https://app.example' }
       const failed = await fetch(url, { headers: origin })
-      expect(failed.headers.get('access-control-expose-headers')).toBe('ETag, x-should-retry, retry-after')
+      expect(failed.headers.get('access-control-expose-headers')).toBe('ETag, x-should-retry, retry-later')
       expect(failed.headers.get('x-kept')).toBe('yes')
       const late = await fetch(url, { headers: { ...origin, ...within(0).headers } })
       expect(late.headers.get('access-control-expose-headers')).toBe('x-should-retry')

@@ -146,7 +146,13 @@ export class FetchWork implements Work<Response> {
     const ours = classifyStatus(response.status, header, this.safety === 'keyed')
     const verdict = attempt.call.settings.retryOn?.(response)
     const failure = overrule(verdict, ours, verdict ? statusFailure(response.status, header) : undefined)
+    if (!failure && response.status >= 500) this.#passOnRefusal(attempt, statusFailure(response.status, header))
     // The write itself was accepted, whatever became of the page that it pointed to.
     return failure && this.#redirected ? { ...failure, outcome: 'unknown' } : failure
+  }
+
+  /** No one retries a 500, but the code around this call may turn it into a failure that someone would. */
+  #passOnRefusal({ call }: Attempt<Response>, failure: Failure): void {
+    if (failure.retriedBelow && call.settings.layer !== 'every') call.parent?.reportGiveUp(failure)
   }
 }

@@ -1,3 +1,4 @@
+import type { PolicyOptions } from '../core/options.ts'
 import { randomId } from '../core/platform.ts'
 import type { Safety } from '../core/work.ts'
 import { IDEMPOTENCY_KEY } from '../http/headers.ts'
@@ -56,7 +57,7 @@ export function readArguments(input: RequestInfo | URL, options: RetryInit, defa
     throw new TypeError('`idempotencyKey` must be true, false or a non-empty string')
   }
   // fetch ignores options that it does not know, so these would seem to work.
-  if ('deadlineMs' in init || 'attempts' in init) {
+  if ((init as PolicyOptions).deadlineMs || (init as PolicyOptions).attempts) {
     throw new TypeError('Give `deadlineMs` and `attempts` to createFetch(). For one request, use withDeadline()')
   }
   // fetch forgets these two of a `Request` when it is given any options, and ours always has some.

@@ -2,6 +2,7 @@ import type { Failure, FailureKind } from './failure.ts'
 import { type HeaderReader, readRetryAfterMs } from './retry-after.ts'
 
 export const SHOULD_RETRY = 'x-should-retry'
+export const RETRY_LATER = 'retry-later'
 export const OVERLOADED = 'overloaded'
 
 const KINDS: Record<number, FailureKind> = {
@@ -15,16 +16,15 @@ const KINDS: Record<number, FailureKind> = {
 
 /** Reads an answer as a failure, whatever its status. */
 export function statusFailure(status: number, header: HeaderReader, kind = KINDS[status] ?? 'error'): Failure {
-  const retryAfterMs = readRetryAfterMs(header)
   const retriedBelow = header(SHOULD_RETRY) === 'false' || header('stripe-should-retry') === 'false'
   return {
     kind: kind === 'error' && header(OVERLOADED) === 'true' ? 'overloaded' : kind,
     // A proxy that lost its upstream cannot say what the upstream did.
     outcome: status === 502 || status === 504 || kind === 'running' ? 'unknown' : 'failed',
     status,
-    retryAfterMs,
+    retryAfterMs: readRetryAfterMs(header),
     retriedBelow,
-    isFinal: retriedBelow && !retryAfterMs,
+    isFinal: retriedBelow && header(RETRY_LATER) !== 'true',
   }
 }
 

@@ -23,7 +23,7 @@ export interface Failure {
   readonly retryAfterMs?: number
   /** A lower layer has already retried, or refused to. */
   readonly retriedBelow?: boolean
-  /** The server forbids a retry, and names no time at which to come back. */
+  /** The server forbids a retry, and does not invite a later one. */
   readonly isFinal?: boolean
 }
 

@@ -100,7 +100,7 @@ describe('wait', () => {
   test.each(['a server', 'an inner policy'])('an outage loses no call when %s has given up first', async (below) => {
     const { retry, run, clock } = setUp({ wait: true, concurrency: 20 })
     const inner = below === 'a server' ? (operation) => operation() : setUp({ clock }).retry
-    const advice = below === 'a server' ? { 'x-should-retry': 'false', 'retry-after': '1' } : {}
+    const advice = below === 'a server' ? { 'x-should-retry': 'false', 'retry-later': 'true' } : {}
     let refusals = 0
     const service = async () => {
       await clock.sleep(10)
@@ -111,9 +111,9 @@ describe('wait', () => {
     expect(refusals).toBeLessThan(150)
   })
 
-  test('a server that forbids a retry and names no time is obeyed, through an inner policy too', async () => {
+  test('a server that forbids a retry and invites no later one is obeyed, through an inner policy too', async () => {
     const { retry, scripted, run, clock } = setUp({ wait: true })
-    const service = scripted(status(503, { 'x-should-retry': 'false' }))
+    const service = scripted(status(503, { 'x-should-retry': 'false', 'retry-after': '1' }))
     const inner = setUp({ clock })
     const errors = await run(many(2, (n) => retry(n ? () => inner.retry(service) : service)))
     expect([errors.map(({ reason }) => reason), service.times.length]).toEqual([['retried-below', 'retried-below'], 2])

@@ -3,7 +3,7 @@ import { Call } from '../core/call.ts'
 import { Scope } from '../core/scope.ts'
 import type { Safety, Work } from '../core/work.ts'
 import { doNotRetry } from '../http/advice.ts'
-import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT, SHOULD_RETRY } from '../http/headers.ts'
+import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
 import { readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
 import { writeAttemptHeaders } from '../http/outgoing.ts'
 import type { Endpoint } from './endpoint.ts'
@@ -172,8 +172,8 @@ class Forward implements Work<Trip>, Sender, Source {
   #withAdvice(status: number, headers: HeaderList): HeaderList {
     const { request } = this.#exchange
     if (status < 500 || !forbidsRetry(this.#caller, this.#call, !!request.header(IDEMPOTENCY_KEY))) return headers
-    const advice = doNotRetry(status, (name) => findHeader(headers, name), this.#caller)
-    return [...withoutHeaders(headers, (name) => name === SHOULD_RETRY), ...Object.entries(advice).flat()]
+    const others = withoutHeaders(headers, (name) => name === SHOULD_RETRY || name === RETRY_LATER)
+    return [...others, ...Object.entries(doNotRetry(this.#caller)).flat()]
   }
 
   /** `excused`: if this is a timeout, it is the client who was slow. */

@@ -1,5 +1,5 @@
 import type { HeaderReader } from '../core/retry-after.ts'
-import { IDEMPOTENT_REPLAYED, OVERLOADED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { IDEMPOTENT_REPLAYED, OVERLOADED, RETRY_AFTER, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
 
 /** The status that a response should have, and the headers to set on it. */
 export interface Amendment {
@@ -36,7 +36,7 @@ export const tooLate = (minMs: number) =>
   })
 
 const EXPOSE = 'access-control-expose-headers'
-const READ_BY_CLIENTS = [SHOULD_RETRY, OVERLOADED, RETRY_AFTER, IDEMPOTENT_REPLAYED]
+const READ_BY_CLIENTS = [SHOULD_RETRY, RETRY_LATER, OVERLOADED, RETRY_AFTER, IDEMPOTENT_REPLAYED]
 
 /** A browser hides a cross-origin response's headers from scripts, unless the response lists them. */
 export function exposeToBrowsers(header: HeaderReader, added: Record<string, string>): void {

@@ -166,5 +166,5 @@ test('a 429 is final only if a call below gave up, and then hands its Retry-Afte
   for (const visit of [own, relayed]) guard.enter(visit, { admit() {}, refuse() {} })
   relayed.reportGiveUp({ kind: 'throttled', outcome: 'failed', retryAfterMs: 3000, retriedBelow: true })
   expect(own.respond(429).headers).toEqual({})
-  expect(relayed.respond(429).headers).toEqual({ 'retry-after': '3', 'x-should-retry': 'false' })
+  expect(relayed.respond(429).headers).toEqual({ 'retry-after': '3', 'retry-later': 'true', 'x-should-retry': 'false' })
 })

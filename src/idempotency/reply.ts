@@ -1,5 +1,5 @@
 import { Buffer } from 'node:buffer'
-import { IDEMPOTENT_REPLAYED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { IDEMPOTENT_REPLAYED, RETRY_AFTER, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
 import { type ReplyHeaders, type Result, toBase64 } from './record.ts'
 
 /** A whole response, with header names in lower case. */
@@ -54,9 +54,8 @@ const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrad
 export function asFinal(reply: Reply): Reply {
   const { status } = reply
   const invitesRetry = status >= 500 || status === 408 || status === 409 || status === 429
-  if (!invitesRetry) return reply
-  const headers = Object.entries(reply.headers).filter(([name]) => !name.startsWith(RETRY_AFTER))
-  return { ...reply, headers: { ...Object.fromEntries(headers), ...NEVER } }
+  const withdrawn = RETRY_LATER in reply.headers && { [RETRY_LATER]: 'false' }
+  return invitesRetry ? { ...reply, headers: { ...reply.headers, ...NEVER, ...withdrawn } } : reply
 }
 
 /** Headers that were set before the work began, such as a request id, are set afresh for a replay and so not kept. */

@@ -74,7 +74,8 @@ export class Sampler {
   #begun = 0
   #ended = 0
   #overtakers = 0
-  #medianMs = 0
+  /** It starts low, or a slow first request would have the next hundreds left out. */
+  #medianMs = 1
   #reported = 0
   #lastOrder = 0
   #lastEndedAt = -Infinity

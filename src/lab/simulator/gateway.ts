@@ -114,8 +114,7 @@ class Forwarding implements Work<Reply>, Cause {
 
   #reply(status: number, headers: Headers | undefined, call: Call<Reply>): void {
     const forbidden = status >= 500 && forbidsRetry(this.scope, call, this.#request.manner.keyed)
-    const advice = forbidden && doNotRetry(status, (name) => headers?.[name], this.scope)
-    const reply = { status, headers: advice ? { ...headers, ...advice } : headers }
+    const reply = { status, headers: forbidden ? { ...headers, ...doNotRetry(this.scope) } : headers }
     this.gateway.network.reply(this.#request, reply)
   }
 }
