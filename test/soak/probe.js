@@ -41,7 +41,9 @@ subscribe('undici:request:create', ({ request }) => {
   const { method, path, headers } = request
   const at = headers.findIndex((name) => name.toLowerCase?.() === TIMEOUT)
   sawOutgoing ||= at >= 0
-  calls.begin(request, `outgoing ${method} ${path}`, limit(at < 0 ? undefined : headers[at + 1]))
+  // Under an overload limit the gateway answers its caller on time, but keeps the slot until its route's deadline.
+  const told = at < 0 || HOP === 'gateway' ? undefined : headers[at + 1]
+  calls.begin(request, `outgoing ${method} ${path}`, limit(told))
 })
 for (const event of ['trailers', 'error']) subscribe(`undici:request:${event}`, ({ request }) => calls.end(request))
 
