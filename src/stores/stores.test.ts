@@ -22,7 +22,7 @@ async function expectSweeping(store, countRows) {
 }
 
 test('bad arguments are named', async () => {
-  expect(() => sqliteStore('keys.db')).toThrow('open SQLite database')
+  expect(() => sqliteStore('keys.db')).toThrow('new Database(path)')
   expect(() => postgresStore('postgres://')).toThrow('pg.Pool')
   expect(() => redisStore(undefined)).toThrow('node-redis or ioredis')
   expect(() => memoryStore({ max: 1 })).toThrow('`max`')

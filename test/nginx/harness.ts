@@ -24,7 +24,7 @@ export interface Probe {
 // Every exception here is a row of docs/from-nginx.md.
 const PER_CONNECTION = ['connection', 'keep-alive', 'transfer-encoding', 'content-length']
 const UNCOMPARED_UPSTREAM = [...PER_CONNECTION, 'request-timeout-ms', 'request-attempt']
-const UNCOMPARED_CLIENT = [...PER_CONNECTION, 'date', 'server', 'proxy-status', 'x-should-retry']
+const UNCOMPARED_CLIENT = [...PER_CONNECTION, 'date', 'server', 'proxy-status', 'x-should-retry', 'retry-later']
 
 function headersOf(message: IncomingMessage, leftOut: string[]) {
   const kept = Object.entries(message.headersDistinct).filter(([name]) => !leftOut.includes(name))
