@@ -19,6 +19,7 @@ import {
   wrk,
 } from './support/processes.js'
 
+const { HEAP_FLAGS } = await source('src/gateway/heap.ts')
 const { hasNginx, startNginx } = await source('test/support/nginx.ts')
 if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
   console.log('Skipped: this needs Linux, wrk and nginx (apt install wrk nginx).')
@@ -56,7 +57,6 @@ const peer =
   (name, ...flags) =>
   (routes) =>
     startNode((port) => [...flags, PEER, name, port, upstream.url, routes].map(String))
-const OUR_FLAGS = ['--no-allocation-site-pretenuring', '--heap-growing-percent=300']
 const CONTENDERS = {
   stormless: (routes) =>
     startStormless({
@@ -64,8 +64,8 @@ const CONTENDERS = {
       routes: prefixes(routes).map((path) => ({ path, upstream: 'app' })),
     }),
   ...Object.fromEntries(['fast-proxy', '@fastify/http-proxy', 'http-proxy-3'].map((name) => [name, peer(name)])),
-  'fast-proxy, our V8 flags': peer('fast-proxy', ...OUR_FLAGS),
-  'http-proxy-3, our V8 flags': peer('http-proxy-3', ...OUR_FLAGS),
+  'fast-proxy, our V8 flags': peer('fast-proxy', ...HEAP_FLAGS),
+  'http-proxy-3, our V8 flags': peer('http-proxy-3', ...HEAP_FLAGS),
   nginx: (routes) =>
     startNginx(
       (port) => `${NGINX}

@@ -141,15 +141,15 @@ class Forward implements Work<Trip>, Sender, Source {
   resolve(trip: Trip): void {
     this.#settle()
     const head = trip.head as Head
-    head.headers = this.#withAdvice(head.status, head.headers)
+    if (head.status >= 500 && this.#forbidsRetry()) head.headers = this.#withAdvice(head.headers)
     trip.deliver(this.#recipient)
   }
 
   reject(error: unknown): void {
     this.#settle()
     if (this.#cancelled) return
-    const cause = callProblem(error)
-    const problem = { ...cause, headers: this.#withAdvice(cause.status, [...(cause.headers ?? [])]) }
+    let problem = callProblem(error)
+    if (this.#forbidsRetry()) problem = { ...problem, headers: this.#withAdvice(problem.headers) }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
     else this.#recipient.fail(problem)
   }
@@ -169,9 +169,11 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#exchange.upload?.release()
   }
 
-  #withAdvice(status: number, headers: HeaderList): HeaderList {
-    const { request } = this.#exchange
-    if (status < 500 || !forbidsRetry(this.#caller, this.#call, !!request.header(IDEMPOTENCY_KEY))) return headers
+  #forbidsRetry(): boolean {
+    return forbidsRetry(this.#caller, this.#call, !!this.#exchange.request.header(IDEMPOTENCY_KEY))
+  }
+
+  #withAdvice(headers: readonly string[] = []): HeaderList {
     const others = withoutHeaders(headers, (name) => name === SHOULD_RETRY || name === RETRY_LATER)
     return [...others, ...Object.entries(doNotRetry(this.#caller)).flat()]
   }

@@ -1,10 +1,8 @@
-import { setFlagsFromString } from 'node:v8'
-
-/** Suits V8's garbage collector to a proxy, which keeps little and passes much. Only for a process that is all ours. */
-export function tuneHeap(): void {
+/** Suit V8's garbage collector to a proxy, which keeps little and passes much. Only for a process that is all ours. */
+export const HEAP_FLAGS = [
   // After a busy start V8 often decides that some of a request's objects are long-lived, and makes them in the old
   // generation from then on. They keep the rest of each request alive, and collecting it all costs far more.
-  setFlagsFromString('--no-allocation-site-pretenuring')
+  '--no-allocation-site-pretenuring',
   // Bodies count toward the heap's limit, which for a small heap is so near that full collections would never stop.
-  setFlagsFromString('--heap-growing-percent=300')
-}
+  '--heap-growing-percent=300',
+]

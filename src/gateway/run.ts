@@ -1,14 +1,15 @@
 import { isDeepStrictEqual } from 'node:util'
+import { setFlagsFromString } from 'node:v8'
 import { inspectConfig, type LoadOptions } from '../config/load.ts'
 import type { GatewayConfig } from '../config/types.ts'
 import { openLog } from './admin/log.ts'
-import { tuneHeap } from './heap.ts'
+import { HEAP_FLAGS } from './heap.ts'
 import { type Instance, startInstance } from './instance.ts'
 import { isWorker, serveAsWorker, startWorkers } from './workers.ts'
 
 /** Runs the gateway of a file until a signal stops it. Rejects only if it cannot start. */
 export async function runGateway(file: string, options: LoadOptions): Promise<void> {
-  tuneHeap()
+  for (const flag of HEAP_FLAGS) setFlagsFromString(flag)
   if (isWorker()) return serveAsWorker()
   const { config, notes } = inspectConfig(file, options)
   const log = openLog(config.log)
