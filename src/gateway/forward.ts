@@ -139,7 +139,7 @@ class Forward implements Work<Trip>, Sender, Source {
   }
 
   resolve(trip: Trip): void {
-    this.#settle()
+    this.#settle(trip.isFlushed && this.#call.attempts === 1)
     const head = trip.head as Head
     if (head.status >= 500 && this.#forbidsRetry()) head.headers = this.#withAdvice(head.headers)
     trip.deliver(this.#recipient)
@@ -164,9 +164,9 @@ class Forward implements Work<Trip>, Sender, Source {
     else if (!this.#lingering) this.#trip?.abort()
   }
 
-  #settle(): void {
+  #settle(flushed = false): void {
     this.#settled = true
-    this.#exchange.upload?.release()
+    this.#exchange.upload?.release(flushed)
   }
 
   #forbidsRetry(): boolean {

@@ -33,6 +33,7 @@ export class Trip implements Dispatcher.DispatchHandler {
   #held: Buffer[] | undefined
   #heldBytes = 0
   #discarded = false
+  #written = false
   #trailers: HeaderList | undefined
   #error: Error | undefined
   #upgraded: Duplex | undefined
@@ -44,6 +45,11 @@ export class Trip implements Dispatcher.DispatchHandler {
 
   get isOpen(): boolean {
     return !!this.#connection
+  }
+
+  /** The whole request is with the kernel. An answer can come before that. */
+  get isFlushed(): boolean {
+    return this.#written && this.#connection?.socket?.writableLength === 0
   }
 
   start(request: Dispatcher.DispatchOptions): void {
@@ -103,6 +109,10 @@ export class Trip implements Dispatcher.DispatchHandler {
     this.#abort = abort
     this.attempt.unsent = false
     this.#sender.onSent(this)
+  }
+
+  onRequestSent(): void {
+    this.#written = true
   }
 
   onHeaders(status: number, raw: Buffer[], resume: () => void, statusText: string): boolean {

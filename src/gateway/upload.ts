@@ -4,6 +4,7 @@ import { Idle } from './idle.ts'
 import type { Inbound } from './inbound.ts'
 import { BODY_TOO_LARGE, SLOW_CLIENT, timedOut } from './problem.ts'
 import type { Reply } from './reply.ts'
+import { Spool } from './spool.ts'
 
 /** The memory that all requests share for bodies that may be sent again. */
 export interface ReplayRoom {
@@ -14,7 +15,7 @@ export interface ReplayRoom {
 
 /** What keeping a chunk costs beyond its bytes, so that a body sent a byte at a time cannot outgrow the limits. */
 const CHUNK_OVERHEAD = 256
-/** A larger body leaves in the chunks that it came in, since joining them would copy it. */
+/** A larger body leaves in pieces, since joining them would copy it. */
 const JOINED_BYTES = 64 * 1024
 
 /**
@@ -33,10 +34,10 @@ export class Upload {
   readonly #idle: Idle
   #maxBytes: number
   #received = 0
-  #kept: Buffer[] = []
+  /** Absent once a byte has gone by without being kept. */
+  #kept: Spool | undefined = new Spool()
   #charged = 0
   #keeping: boolean
-  #lost = false
   #mustKeep = false
   #onReady: (() => void) | undefined
   /** The stream of the current attempt. It becomes the sink when the attempt has connected and begins to read. */
@@ -56,20 +57,12 @@ export class Upload {
     })
   }
 
-  /** No byte has gone by without being kept. */
   get replayable(): boolean {
-    return !this.#lost
+    return !!this.#kept
   }
 
   get mayBeTooLarge(): boolean {
     return (this.length ?? Infinity) > this.#maxBytes
-  }
-
-  /** The whole body, if it is all here. */
-  get bytes(): Buffer | undefined {
-    if (!this.complete || this.#lost) return undefined
-    if (this.#kept.length !== 1) this.#kept = [Buffer.concat(this.#kept)]
-    return this.#kept[0]
   }
 
   /** Calls back once the body can be sent; never, if the request is refused or the client leaves first. */
@@ -87,7 +80,7 @@ export class Upload {
   gather(maxBytes: number, onReady: (body: Buffer) => void): void {
     this.#maxBytes = Math.min(this.#maxBytes, maxBytes)
     this.#mustKeep = this.#keeping = true
-    this.start(() => onReady(this.bytes as Buffer))
+    this.start(() => onReady(this.#kept?.join() as Buffer))
   }
 
   /** Reads the body only to see that it is within the route's limit. */
@@ -97,7 +90,7 @@ export class Upload {
 
   /** The body from its start, for one attempt. */
   body(): Buffer | Readable {
-    return (this.#received <= JOINED_BYTES && this.bytes) || this.#stream()
+    return (this.complete && this.#received <= JOINED_BYTES && this.#kept?.join()) || this.#stream()
   }
 
   #stream(): Readable {
@@ -106,7 +99,7 @@ export class Upload {
         if (sink !== this.#offered) return
         if (sink !== this.#sink) {
           this.#sink = sink
-          for (const chunk of this.#kept) sink.push(chunk)
+          for (const chunk of this.#kept?.chunks() ?? []) sink.push(chunk)
           if (this.complete) sink.push(null)
         }
         if (!this.complete) this.#flow()
@@ -123,12 +116,14 @@ export class Upload {
     this.#idle.stop()
   }
 
-  /** No further attempt will be made. */
-  release(): void {
+  /** No further attempt will be made. `flushed`: and no connection has any of the body left to send. */
+  release(flushed = false): void {
     this.#room.usedBytes -= this.#charged
     this.#charged = 0
     this.#keeping = false
-    if (!this.#mustKeep) this.#forget()
+    if (this.#mustKeep) return
+    if (flushed) this.#kept?.recycle()
+    this.#kept = undefined
   }
 
   /** The exchange is over. */
@@ -136,11 +131,6 @@ export class Upload {
     this.release()
     this.#idle.stop()
     this.#message.off('data', this.#onData).off('end', this.#onEnd)
-  }
-
-  #forget(): void {
-    this.#kept = []
-    this.#lost = true
   }
 
   #flow(): void {
@@ -158,7 +148,7 @@ export class Upload {
     this.#idle.touch()
     this.#reply.touch()
     const fits = this.#keeping && this.#charge(chunk)
-    if (fits || this.#onReady) this.#kept.push(chunk)
+    if (fits || this.#onReady) this.#kept?.append(chunk)
     if (this.#sink) {
       if (!fits) this.release()
       if (!this.#sink.push(chunk)) this.#message.pause()
