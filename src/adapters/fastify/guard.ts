@@ -3,6 +3,7 @@ import type { FastifyReply, FastifyRequest } from 'fastify'
 import { scopes } from '../../core/context.ts'
 import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
+import { checkCalled } from '../mounting.ts'
 import { handlerReturned, visitOf } from '../node/guard-visit.ts'
 
 type Hook = (request: FastifyRequest, reply: FastifyReply, done: () => void) => void
@@ -17,6 +18,7 @@ type Hook = (request: FastifyRequest, reply: FastifyReply, done: () => void) => 
  */
 export function guard(options?: GuardOptions): Guarding<Hook> {
   if (options && 'addHook' in options) throw notAPlugin()
+  checkCalled('guard', options)
   const core = new Guard(options)
   if (core.queue.limit < Infinity) followHandlers()
   return withSnapshot<Hook>(core, (request, reply, done) => {

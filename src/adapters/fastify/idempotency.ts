@@ -4,6 +4,7 @@ import { IDEMPOTENT_REPLAYED } from '../../http/headers.ts'
 import { Exchange } from '../../idempotency/exchange.ts'
 import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
 import type { KeyHandle } from '../../idempotency/machine.ts'
+import { checkCalled } from '../mounting.ts'
 import { isOver } from '../node/idempotency-disconnect.ts'
 import { factsOf, keyHeaderOf } from '../node/idempotency-request.ts'
 import { holdResponse, sendReply, toReplyHeaders } from '../node/idempotency-response.ts'
@@ -22,6 +23,7 @@ declare module 'fastify' {
  * app.post('/charges', { preHandler: [auth, idempotency({ store, scope: (request) => request.user.id })] }, charge)
  */
 export function idempotency(options: IdempotencyOptions<FastifyRequest>) {
+  checkCalled('idempotency', options)
   const gate = new Gate(options)
 
   async function keyed(request: FastifyRequest, reply: FastifyReply, done: () => void) {

@@ -7,6 +7,7 @@ import type { Answer } from '../../guard/answers.ts'
 import { type Entrant, Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
 import { Visit } from '../../guard/visit.ts'
+import { checkCalled } from '../mounting.ts'
 import { requestHeaders } from '../node/headers.ts'
 
 const VISIT = Symbol('stormless.visit')
@@ -96,6 +97,7 @@ class HonoEntrant implements Entrant {
  * app.get('/report', guard({ minMs: 50 }), report)
  */
 export function guard(options?: GuardOptions): Guarding<MiddlewareHandler> {
+  checkCalled('guard', options)
   const core = new Guard(options)
   return withSnapshot<MiddlewareHandler>(core, (c: Context & { [VISIT]?: HonoVisit }, next) => {
     const isOutermost = !c[VISIT]

@@ -6,6 +6,7 @@ import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
 import type { KeyHandle } from '../../idempotency/machine.ts'
 import type { ReplyHeaders } from '../../idempotency/record.ts'
 import { mayHaveBody, type Reply } from '../../idempotency/reply.ts'
+import { checkCalled } from '../mounting.ts'
 
 declare module 'hono' {
   interface ContextVariableMap {
@@ -22,6 +23,7 @@ declare module 'hono' {
  */
 // biome-ignore lint/suspicious/noExplicitAny: Hono's own default, which lets `scope` read any variable.
 export function idempotency<E extends Env = any>(options: IdempotencyOptions<Context<E>>): MiddlewareHandler<E> {
+  checkCalled('idempotency', options)
   const gate = new Gate(options)
 
   return async (context, next) => {

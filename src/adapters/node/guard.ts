@@ -3,6 +3,7 @@ import { scopes } from '../../core/context.ts'
 import { RetryError } from '../../core/retry-error.ts'
 import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
+import { checkCalled } from '../mounting.ts'
 import { visitOf } from './guard-visit.ts'
 import { setHeaders } from './headers.ts'
 
@@ -21,6 +22,7 @@ type Middleware = (req: IncomingMessage, res: ServerResponse, next: () => unknow
  * createServer((req, res) => guarded(req, res, () => handle(req, res)))
  */
 export function guard(options?: GuardOptions): Guarding<Middleware> {
+  checkCalled('guard', options)
   const core = new Guard(options)
   return withSnapshot<Middleware>(core, (req, res, next) => {
     const visit = visitOf(core, req, res)

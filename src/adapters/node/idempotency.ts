@@ -2,6 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import { Exchange } from '../../idempotency/exchange.ts'
 import { Gate, type IdempotencyOptions } from '../../idempotency/gate.ts'
 import type { KeyHandle } from '../../idempotency/machine.ts'
+import { checkCalled } from '../mounting.ts'
 import { makeCheapToExtend } from './express.ts'
 import { isOver } from './idempotency-disconnect.ts'
 import { factsOf, keyHeaderOf } from './idempotency-request.ts'
@@ -30,6 +31,7 @@ declare global {
 export function idempotency<Request extends IncomingMessage = IncomingMessage & Express.Request>(
   options: IdempotencyOptions<Request>,
 ) {
+  checkCalled('idempotency', options)
   const gate = new Gate(options)
 
   async function keyed(req: Request, res: ServerResponse, next: () => unknown) {
