@@ -15,7 +15,7 @@ export interface Download {
 }
 
 const downloads = new WeakMap<ReadableStream, Download>()
-const unreachable = new FinalizationRegistry<BodyWatch>((watch) => watch.stop())
+const unreachable = /* @__PURE__ */ new FinalizationRegistry<BodyWatch>((watch) => watch.stop())
 
 /**
  * Holds the body weakly: many are never read, and a long-lived signal must not keep them. It lives until the body is

@@ -1,4 +1,4 @@
-const encoder = new TextEncoder()
+const encoder = /* @__PURE__ */ new TextEncoder()
 
 /** Lets a one-shot body be sent again. It streams as it comes and keeps a copy until that passes `maxBytes`. */
 export class ReplayStream {
