@@ -2,14 +2,13 @@ import type { Attempt } from '../core/attempt.ts'
 import { Call } from '../core/call.ts'
 import { Scope } from '../core/scope.ts'
 import type { Safety, Work } from '../core/work.ts'
-import { doNotRetry } from '../http/advice.ts'
-import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
+import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT } from '../http/headers.ts'
 import { readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
 import { writeAttemptHeaders } from '../http/outgoing.ts'
 import type { Endpoint } from './endpoint.ts'
 import type { Exchange } from './exchange.ts'
 import { findHeader, type HeaderList, withoutHeaders } from './header-list.ts'
-import { answerFailure, forbidsRetry, isRetried, keepSlot, routeSafety, slotHeldMs } from './policy.ts'
+import { answerFailure, isRetried, keepSlot, retryAdvice, routeSafety, slotHeldMs } from './policy.ts'
 import { callProblem, connectionProblem, MALFORMED } from './problem.ts'
 import type { Recipient, Source } from './recipient.ts'
 import type { Head } from './response-headers.ts'
@@ -141,15 +140,15 @@ class Forward implements Work<Trip>, Sender, Source {
   resolve(trip: Trip): void {
     this.#settle(trip.isFlushed && this.#call.attempts === 1)
     const head = trip.head as Head
-    if (head.status >= 500 && this.#forbidsRetry()) head.headers = this.#withAdvice(head.headers)
+    if (this.#caller.retriedBelow) head.headers = this.#withAdvice(head)
     trip.deliver(this.#recipient)
   }
 
   reject(error: unknown): void {
     this.#settle()
     if (this.#cancelled) return
-    let problem = callProblem(error)
-    if (this.#forbidsRetry()) problem = { ...problem, headers: this.#withAdvice(problem.headers) }
+    const failure = callProblem(error)
+    const problem = { ...failure, headers: this.#withAdvice(failure) }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
     else this.#recipient.fail(problem)
   }
@@ -169,13 +168,10 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#exchange.upload?.release(flushed)
   }
 
-  #forbidsRetry(): boolean {
-    return forbidsRetry(this.#caller, this.#call, !!this.#exchange.request.header(IDEMPOTENCY_KEY))
-  }
-
-  #withAdvice(headers: readonly string[] = []): HeaderList {
-    const others = withoutHeaders(headers, (name) => name === SHOULD_RETRY || name === RETRY_LATER)
-    return [...others, ...Object.entries(doNotRetry(this.#caller)).flat()]
+  #withAdvice({ status, headers = [] }: { status: number; headers?: readonly string[] }): HeaderList {
+    const hasKey = !!this.#exchange.request.header(IDEMPOTENCY_KEY)
+    const advice = retryAdvice(this.#caller, this.#call, hasKey, status, (name) => findHeader(headers, name)) ?? {}
+    return [...withoutHeaders(headers, (name) => Object.hasOwn(advice, name)), ...Object.entries(advice).flat()]
   }
 
   /** `excused`: if this is a timeout, it is the client who was slow. */

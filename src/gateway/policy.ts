@@ -11,6 +11,7 @@ import { Queue } from '../core/queue.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
 import type { Scope } from '../core/scope.ts'
 import type { Safety } from '../core/work.ts'
+import { doNotRetry } from '../http/advice.ts'
 import { requestSafety } from '../http/outgoing.ts'
 
 export type Surroundings = Pick<PolicyOptions, 'onEvent' | 'clock' | 'random'>
@@ -78,9 +79,9 @@ export function keepSlot<T>(call: Call<T>): () => void {
   return () => queue.release(call.settings.clock.now(), holder)
 }
 
-/** Whether the layers above should be told to leave a failed call alone. `caller` is the call's parent. */
-export function forbidsRetry<T>(caller: Scope, call: Call<T>, hasKey: boolean): boolean {
+/** Headers that tell the layers above to leave a failed call alone, if they should. `caller` is the call's parent. */
+export function retryAdvice<T>(caller: Scope, call: Call<T>, hasKey: boolean, status: number, header: HeaderReader) {
   // A caller with a key, or one that says it retries, knows that it can repeat what the gateway could not.
   const callerRepeats = call.reason === 'unsafe' && (hasKey || !!caller.failFast)
-  return caller.retriedBelow && !callerRepeats
+  return status >= 500 && !callerRepeats && caller.retriedBelow ? doNotRetry(caller, header) : undefined
 }

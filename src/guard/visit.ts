@@ -4,8 +4,8 @@ import type { Clock } from '../core/clock.ts'
 import type { Failure } from '../core/failure.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
 import { Scope, type WriteCount } from '../core/scope.ts'
-import { doNotRetry } from '../http/advice.ts'
-import { RETRY_AFTER, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
+import { doNotRetry, withdrawInvitation } from '../http/advice.ts'
+import { RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
 import { readIsRetry, readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
 import { type Amendment, exposeToBrowsers } from './answers.ts'
 import { Interrupter } from './interrupter.ts'
@@ -140,13 +140,12 @@ export class Visit extends Scope {
   }
 
   #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
-    // A handler may have copied the invitation from an answer that it got after writing.
-    if (this.isFinal && header(RETRY_LATER)) added[RETRY_LATER] = 'false'
+    if (this.isFinal) Object.assign(added, withdrawInvitation(header))
     if (header(SHOULD_RETRY)) return status
     const forbidden = this.retriedBelow || this.unrepeatable > 0
     const amended = status === 500 ? this.#statusOfError(!forbidden && !!this.failureBelow) : status
     if (this.#retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
-    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(this))
+    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(this, header))
     return amended
   }
 

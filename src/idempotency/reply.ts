@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer'
-import { IDEMPOTENT_REPLAYED, RETRY_AFTER, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
+import { withdrawInvitation } from '../http/advice.ts'
+import { IDEMPOTENT_REPLAYED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
 import { type ReplyHeaders, type Result, toBase64 } from './record.ts'
 
 /** A whole response, with header names in lower case. */
@@ -54,7 +55,7 @@ const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrad
 export function asFinal(reply: Reply): Reply {
   const { status } = reply
   const invitesRetry = status >= 500 || status === 408 || status === 409 || status === 429
-  const withdrawn = RETRY_LATER in reply.headers && { [RETRY_LATER]: 'false' }
+  const withdrawn = withdrawInvitation((name) => reply.headers[name])
   return invitesRetry ? { ...reply, headers: { ...reply.headers, ...NEVER, ...withdrawn } } : reply
 }
 

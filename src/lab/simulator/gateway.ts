@@ -7,10 +7,10 @@ import { Scope } from '../../core/scope.ts'
 import type { Safety, Work } from '../../core/work.ts'
 import {
   answerFailure,
-  forbidsRetry,
   isRetried,
   keepSlot,
   queueKind,
+  retryAdvice,
   routeSafety,
   routeSettings,
   type Surroundings,
@@ -18,7 +18,6 @@ import {
   upstreamSettings,
 } from '../../gateway/policy.ts'
 import { callProblem } from '../../gateway/problem.ts'
-import { doNotRetry } from '../../http/advice.ts'
 import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
 import { type Cause, type Endpoint, type Headers, type Reply, Request, readerOf } from './exchange.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
@@ -113,8 +112,8 @@ class Forwarding implements Work<Reply>, Cause {
   }
 
   #reply(status: number, headers: Headers | undefined, call: Call<Reply>): void {
-    const forbidden = status >= 500 && forbidsRetry(this.scope, call, this.#request.manner.keyed)
-    const reply = { status, headers: forbidden ? { ...headers, ...doNotRetry(this.scope) } : headers }
+    const advice = retryAdvice(this.scope, call, this.#request.manner.keyed, status, readerOf(headers))
+    const reply = { status, headers: advice ? { ...headers, ...advice } : headers }
     this.gateway.network.reply(this.#request, reply)
   }
 }
