@@ -50,6 +50,10 @@ const ignore = () => {}
  */
 export function postgresStore(pool: PostgresPool, options: PostgresStoreOptions = {}): ReadyStore {
   if (typeof pool?.query !== 'function') throw new TypeError('postgresStore needs a pg.Pool')
+  // Only a client has this method.
+  if ('setTypeParser' in pool) {
+    throw new TypeError('postgresStore needs a pg.Pool. On a single client, any ROLLBACK could take a record with it')
+  }
   checkOptions(options, { table: TEXT, sweepMs: TIMER_MS })
   const table = tableName(options.table)
   const sql = statements(table)

@@ -24,6 +24,7 @@ async function expectSweeping(store, countRows) {
 test('bad arguments are named', async () => {
   expect(() => sqliteStore('keys.db')).toThrow('new Database(path)')
   expect(() => postgresStore('postgres://')).toThrow('pg.Pool')
+  expect(() => postgresStore(new pg.Client())).toThrow('On a single client')
   expect(() => redisStore(undefined)).toThrow('node-redis or ioredis')
   expect(() => memoryStore({ max: 1 })).toThrow('`max`')
   expect(() => postgresStore(new pg.Pool(), { table: 'a; b' })).toThrow('table must be')
