@@ -114,6 +114,7 @@ describe('a fault is named with its line', () => {
   test.each([
     ['deadlineMs: 2000', 'deadlinMs: 2000', '10: routes[0].deadlinMs: unknown key; did you mean "deadlineMs"?'],
     ['deadlineMs: 2000', 'deadline: 2000', 'did you mean "deadlineMs"?'],
+    ['deadlineMs: 2000', 'retries: 3\n    timeout: 5', /^10: .*"attempts"\?\n11: .*"deadlineMs"\?$/],
     ['deadlineMs: 2000', 'deadlineMs: 2s', '10: routes[0].deadlineMs: must be a plain number with no unit, not "2s"'],
     ['deadlineMs: 2000', 'deadlineMs: -5', /^10: routes\[0\].deadlineMs: must be .*-5/],
     ['deadlineMs: 2000', 'attempts: 0', /^10: routes\[0\].attempts: must be/],

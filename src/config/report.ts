@@ -17,7 +17,7 @@ export function report(config: GatewayConfig, notes: Note[]): string {
   const of = (kind: Note['kind']) => notes.filter((note) => note.kind === kind)
   const listeners = config.listen.map((listener) => formatAddress(listener) + (listener.tls.length > 0 ? ' (TLS)' : ''))
   const sections: [string, string[]][] = [
-    ['Listens on', listeners],
+    ['Listens on', config.admin ? [...listeners, `${formatAddress(config.admin)} (admin)`] : listeners],
     ['Upstreams', Object.entries(config.upstreams).flatMap(([name, upstream]) => describeUpstream(name, upstream))],
     ['Routes', config.routes.flatMap((route) => describeRoute(route, config))],
     ['Differences from nginx', of('difference').flatMap(describeNote)],

@@ -70,9 +70,23 @@ function faultsOf(issue: v.BaseIssue<unknown>, parent: Path, root: v.GenericSche
   if (meant?.length) return meant.flatMap((inner) => faultsOf(inner, path, root))
   if (issue.type !== 'strict_object' || issue.path?.at(-1)?.origin !== 'key') return [{ path, message: issue.message }]
   if (issue.expected !== 'never') return [{ path, message: 'is missing' }]
-  const known = keysAt(root, path.slice(0, -1))
-  return [{ path, message: `unknown key; ${suggest(String(path.at(-1)), known)}` }]
+  const around = path.slice(0, -1)
+  const known = keysAt(root, around)
+  // Valibot stops at a map's first unknown key.
+  const others = Object.keys(issue.path.at(-1)?.input as object).filter((key) => !known.includes(key))
+  return [...new Set([String(path.at(-1)), ...others.slice(0, MAX_PROBLEMS + 1)])].map((key) => {
+    const ours = OUR_NAMES.get(key)
+    const meant = ours && known.includes(ours) ? ours : key
+    return { path: [...around, key], message: `unknown key; ${suggest(meant, known)}` }
+  })
 }
+
+/** For what other tools call them, which no likeness in spelling would find. */
+const OUR_NAMES = new Map([
+  ['retries', 'attempts'],
+  ['timeout', 'deadlineMs'],
+  ['timeoutMs', 'deadlineMs'],
+])
 
 interface SchemaNode {
   entries?: Record<string, SchemaNode>

@@ -1,6 +1,6 @@
 import { COUNT, checkOptions, FINITE, FRACTION, isObject, POSITIVE, type Rule } from '../core/check.ts'
 
-export const FAULT_KINDS = ['error', 'drop', 'slow', 'hang', 'restart'] as const
+const FAULT_KINDS = ['error', 'drop', 'slow', 'hang', 'restart'] as const
 
 /** A stretch of time, counted from the start of a run. */
 export interface Period {
