@@ -6,7 +6,7 @@ import { Dependency, type Snapshot } from '../core/dependency.ts'
 import { POLICY_RULES, type PolicyOptions, resolveOptions } from '../core/options.ts'
 import { History } from '../core/report.ts'
 import { FetchWork, isOwnAttempt } from './fetch-work.ts'
-import { asRequest, type Fetch, type RetryInit, readArguments } from './outgoing.ts'
+import { asRequest, type Fetch, type FetchInput, type RetryInit, readArguments } from './outgoing.ts'
 import { takeBody } from './request-body.ts'
 
 export interface FetchOptions extends PolicyOptions {
@@ -21,7 +21,7 @@ export interface FetchOptions extends PolicyOptions {
 }
 
 export interface RetryingFetch {
-  (input: RequestInfo | URL, init?: RetryInit): Promise<Response>
+  (input: FetchInput, init?: RetryInit): Promise<Response>
   /** The state of each origin's policy. */
   snapshot(): Snapshot[]
 }
@@ -44,7 +44,7 @@ export function createFetch(options: FetchOptions = {}): RetryingFetch {
     remember(origins, origin, () => new Dependency({ ...settings, name: name ?? origin }))
   const original = globalThis.fetch
 
-  function retryingFetch(input: RequestInfo | URL, init?: RetryInit): Promise<Response> {
+  function retryingFetch(input: FetchInput, init?: RetryInit): Promise<Response> {
     // The global fetch has been replaced with this one, or with a wrapper around it.
     if (isOwnAttempt(init)) return original(input, init as RequestInit)
     return new Promise((resolve, reject) => {

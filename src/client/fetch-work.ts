@@ -11,7 +11,7 @@ import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from '../http/headers
 import { writeAttemptHeaders } from '../http/outgoing.ts'
 import { watchBody } from './body-watch.ts'
 import { discardResponse } from './discard.ts'
-import type { Outgoing } from './outgoing.ts'
+import type { FetchInput, Outgoing } from './outgoing.ts'
 import { redirectsAreVisible } from './platform.ts'
 import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
@@ -115,7 +115,7 @@ export class FetchWork implements Work<Response> {
     this.#reject(error)
   }
 
-  #fetch(attempt: Attempt<Response>, input: RequestInfo | URL, method: string, headers: Headers): Promise<Response> {
+  #fetch(attempt: Attempt<Response>, input: FetchInput, method: string, headers: Headers): Promise<Response> {
     const { fetch, init, body, redirects } = this.#request
     // V8 is slow to add fields after a spread.
     const sent: RequestInit = Object.assign({}, init, { method, headers, signal: attempt.controller.signal })

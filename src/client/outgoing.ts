@@ -8,7 +8,9 @@ import { parseUrl } from './redirect.ts'
 import type { ReplayStream } from './replay-stream.ts'
 import { type Body, freezeBody } from './request-body.ts'
 
-export type Fetch = (input: RequestInfo | URL, init?: RequestInit) => Promise<Response>
+// Node's own types have no global `RequestInfo`.
+export type FetchInput = string | URL | Request
+export type Fetch = (input: FetchInput, init?: RequestInit) => Promise<Response>
 
 export interface RetryInit extends Omit<RequestInit, 'body'> {
   body?: Body | null
@@ -46,10 +48,10 @@ export interface Outgoing {
   readonly announces: boolean
 }
 
-export const asRequest = (input: RequestInfo | URL): Request | undefined =>
+export const asRequest = (input: FetchInput): Request | undefined =>
   typeof input === 'object' && 'method' in input ? input : undefined
 
-export function readArguments(input: RequestInfo | URL, options: RetryInit, defaults: Defaults): Outgoing {
+export function readArguments(input: FetchInput, options: RetryInit, defaults: Defaults): Outgoing {
   const request = asRequest(input)
   const { idempotencyKey = defaults.idempotencyKey, idempotent = defaults.idempotent, body, ...init } = options
   if (typeof idempotent !== 'boolean') throw new TypeError('`idempotent` must be true or false')

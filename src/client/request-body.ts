@@ -2,7 +2,7 @@ import { randomId } from '../core/platform.ts'
 import { wasRead } from './platform.ts'
 import { copyBytes, ReplayStream } from './replay-stream.ts'
 
-export type Body = BodyInit | AsyncIterable<Uint8Array | string>
+export type Body = NonNullable<RequestInit['body']> | AsyncIterable<Uint8Array | string>
 
 // Bun and Deno do not say whether a web stream has been read, so we remember those that we took.
 const taken = new WeakSet<object>()

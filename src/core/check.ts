@@ -30,6 +30,11 @@ export function checkOptions(options: unknown, rules: Record<string, Rule>, pref
   }
 }
 
+/** A promise in its place has already begun, outside whatever it was meant to run in. */
+export function checkWork(work: unknown): void {
+  if (typeof work !== 'function') throw new TypeError('Pass a function that starts the work, not its result')
+}
+
 function show(value: unknown): string {
   if (typeof value === 'function') return 'a function'
   return typeof value === 'string' ? `'${value}'` : isObject(value) ? 'an object' : `${value}`

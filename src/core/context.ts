@@ -1,3 +1,4 @@
+import { checkWork } from './check.ts'
 import { systemClock } from './clock.ts'
 import { createStorage } from './platform.ts'
 import { Scope, type Scoped } from './scope.ts'
@@ -7,10 +8,15 @@ export const scopes = createStorage<Scoped>()
 
 export const currentScope = (): Scope | undefined => scopes.getStore()?.scope
 
+function runIn<T>(scope: Scope | undefined, run: () => T): T {
+  checkWork(run)
+  return scopes.run(scope, run)
+}
+
 function within<T>(ms: number, failFast: Scope['failFast'], run: () => T): T {
   const parent = currentScope()
   const clock = parent?.clock ?? systemClock
-  return scopes.run(new Scope(parent, clock, clock.now() + ms, failFast), run)
+  return runIn(new Scope(parent, clock, clock.now() + ms, failFast), run)
 }
 
 /**
@@ -38,7 +44,7 @@ export const withoutRetries = <T>(run: () => T): T => within(Infinity, 'always',
  * @example
  * detached(() => sendReceipt(order)).catch(report)
  */
-export const detached = <T>(run: () => T): T => scopes.run(undefined, run)
+export const detached = <T>(run: () => T): T => runIn(undefined, run)
 
 /** Milliseconds until the surrounding deadline, or `Infinity` if there is none. */
 export function timeLeft(): number {

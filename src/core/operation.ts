@@ -1,5 +1,6 @@
 import type { Attempt } from './attempt.ts'
 import { writesBegun } from './attempt-scope.ts'
+import { checkWork } from './check.ts'
 import { scopes } from './context.ts'
 import { randomId, storageFollowsAwait } from './platform.ts'
 import type { Scoped } from './scope.ts'
@@ -59,7 +60,7 @@ export class OperationWork<T> implements Work<T> {
   #writesBefore = 0
 
   constructor(operation: Operation<T>, safety: 'safe' | 'unsafe', resolve: (value: T) => void, reject: () => void) {
-    if (typeof operation !== 'function') throw new TypeError('Pass a function that starts the work, not its result')
+    checkWork(operation)
     this.#operation = operation
     this.safety = safety
     this.#resolve = resolve

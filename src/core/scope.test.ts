@@ -8,6 +8,10 @@ function nested(outerOptions = {}, innerOptions = {}) {
   return { ...outer, inner: setUp({ attempts: 3, clock: outer.clock, ...innerOptions }) }
 }
 
+test.each([detached, withoutRetries, (work) => withDeadline(1, work)])('a promise in place of work is named', (run) => {
+  expect(() => run(Promise.resolve())).toThrow('Pass a function')
+})
+
 describe('one layer retries', () => {
   test.each([
     ['nearest', 'nearest', 3, 1],

@@ -28,4 +28,5 @@ done
 npm install --silent typescript@5 @types/node@20
 cp "$repo/test/package/consumer.ts" .
 npx tsc --strict --noEmit --target es2023 --module nodenext consumer.ts
+npx tsc --strict --noEmit --target es2023 --lib es2023 --module nodenext consumer.ts
 npx tsc --strict --noEmit --target es2023 --module preserve --moduleResolution bundler consumer.ts
