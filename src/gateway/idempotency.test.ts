@@ -79,6 +79,22 @@ for (const backend of durableBackends) {
       expect(handler).toHaveBeenCalledTimes(1)
     })
 
+    test('a large body is kept and counted even when the shared room is full', async () => {
+      const [arrived, finish] = [latch(), latch()]
+      const { gateway, config, post } = await setUp((req, res) => {
+        arrived.open()
+        finish.then(() => echo(req, res))
+      })
+      await gateway.reload({ ...config, limits: { ...config.limits, totalReplayBytes: 0 } })
+      const body = 'x'.repeat(600_000)
+      const response = post({ body })
+      await arrived
+      expect(gateway.snapshot().replayBytes).toBeGreaterThanOrEqual(body.length)
+      finish.open()
+      expect(await (await response).text()).toBe(body)
+      expect(gateway.snapshot().replayBytes).toBe(0)
+    })
+
     test("past its deadline it answers 504, and records the upstream's answer", async () => {
       const finish = latch()
       const slow = (_req, res) => finish.then(() => res.end('paid'))

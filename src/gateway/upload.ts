@@ -175,7 +175,7 @@ export class Upload {
     const room = this.#room
     const cost = Math.max(length, CHUNK_OVERHEAD)
     const fits = this.#received <= room.eachBytes && room.usedBytes + cost <= room.totalBytes
-    if (!fits) return this.#mustKeep
+    if (!fits && !this.#mustKeep) return false
     room.usedBytes += cost
     this.#charged += cost
     return true
