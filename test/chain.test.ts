@@ -1,11 +1,12 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { parseConfig } from '../src/config/load.ts'
 import { startGateway } from '../src/gateway/gateway.ts'
-import { createFetch, type PolicyOptions, retryInfo, timeLeft } from '../src/index.ts'
-import { guard } from '../src/node.ts'
+import { createFetch, type PolicyOptions, retry, retryInfo, timeLeft } from '../src/index.ts'
+import { guard, liftDeadline } from '../src/node.ts'
 import { seededRandom, VirtualClock } from '../src/testing.ts'
 import { FRAMEWORKS } from './support/frameworks.ts'
 import { faulty } from './support/http.ts'
+import { latch, until } from './support/waiting.ts'
 
 const THREE = { attempts: 3, backoff: { baseMs: 1 }, deadlineMs: 50_000 }
 const UNPROTECTED = { layer: 'every', budget: false, breaker: false } as const
@@ -133,6 +134,43 @@ describe('a batch job', () => {
       const response = await batch(await front(writer.url))
       expect([retryInfo(response).reason, ledger.received]).toEqual(['retried-below', 1])
     })
+
+    test('or said that it would', async () => {
+      const dead = await faulty({ script: () => 503 })
+      const writer = await serve({}, () => {
+        liftDeadline()
+        return createFetch(THREE)(dead.url).then(({ status }) => ({ status }))
+      })
+      expect([retryInfo(await batch(writer.url, PUT)).reason, dead.received]).toEqual(['retried-below', 3])
+    })
+
+    test('or still may, in a branch that outlives its answer', async () => {
+      const [dead, ledger, priced] = [await faulty({ script: () => 503 }), await faulty(), latch()]
+      const writer = await serve({}, async () => {
+        retry(() => priced).then(() => fetch(ledger.url, { method: 'POST' }))
+        return { status: (await createFetch(THREE)(dead.url)).status }
+      })
+      const response = await batch(writer.url, PUT)
+      priced.open()
+      await until(() => expect(ledger.received).toBe(1))
+      expect(retryInfo(response)).toMatchObject({ reason: 'retried-below', attempts: 1 })
+    })
+  })
+
+  test('comes back to a service whose other calls have all settled', async () => {
+    const leaf = await faulty({ script: () => (leaf.received <= 3 ? 503 : 200) })
+    const service = await FRAMEWORKS[0].serve({}, async () => {
+      const bug = () => Promise.reject(new Error('bug'))
+      const cancelled = retry(() => 1, { signal: AbortSignal.abort() })
+      await Promise.allSettled([retry(() => 1), retry(() => retry(({ signal }) => signal)), retry(bug), cancelled])
+      return { status: (await createFetch(THREE)(leaf.url)).status }
+    })
+    expect((await batch(service.url, PUT)).status).toBe(200)
+  })
+
+  test('comes back to a guard that found it too late', async () => {
+    const service = await faulty({ middleware: guard({ minMs: 60_000 }) })
+    expect(retryInfo(await createFetch({ ...THREE, wait: true })(service.url))).toMatchObject({ attempts: 3 })
   })
 })
 

@@ -226,7 +226,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
       expect(failed.headers.get('access-control-expose-headers')).toBe('ETag, x-should-retry, retry-later')
       expect(failed.headers.get('x-kept')).toBe('yes')
       const late = await fetch(url, { headers: { ...origin, ...within(0).headers } })
-      expect(late.headers.get('access-control-expose-headers')).toBe('x-should-retry')
+      expect(late.headers.get('access-control-expose-headers')).toBe('x-should-retry, retry-later')
     })
   })
 

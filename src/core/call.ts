@@ -38,6 +38,8 @@ export class Call<T = unknown> implements Waiter {
   reason: Reason | undefined
   outcome: Outcome = 'not-sent'
   retryAfterMs: number | undefined
+  /** An answer has forbidden any retry, which a later one from another replica does not undo. */
+  isFinal = false
   /** Begun by the first failure, unless a listener or the work wants a first success recorded too. */
   history: History | undefined
   /** Replicas that have failed it. */
@@ -98,6 +100,7 @@ export class Call<T = unknown> implements Waiter {
 
   start(signal?: AbortSignal): void {
     const { settings, startedAt } = this
+    this.#parent?.countOpenCall(1)
     if (signal?.aborted) return this.cancel(signal.reason)
     if (signal) watchAbort(signal, this)
     this.#signal = signal
@@ -253,6 +256,7 @@ export class Call<T = unknown> implements Waiter {
 
   #retry(attempt: Attempt<T>, setback: Setback<T> & { failure: Failure }, now: number): void {
     this.#setback = setback
+    if (setback.failure.isFinal) this.isFinal = true
     // A listener, or the next call in the queue, may have cancelled this one just now.
     if (this.result) return this.#discardSetback()
     // That next call may also be a write from inside this attempt.
@@ -292,6 +296,7 @@ export class Call<T = unknown> implements Waiter {
 
   #settle(result: CallEvent['result'], now: number): void {
     this.result = result
+    this.#parent?.countOpenCall(-1)
     this.#context = undefined
     this.#timer.clear()
     if (this.#place) this.dependency.queue.leave(this.#place)

@@ -30,15 +30,16 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   if (attempt.scope.unrepeatable > 0 || call.work.replayable === false) return 'unsafe'
 
   const hasAttempts = call.attemptsCharged < settings.attempts
-  const mayFailOver =
-    failure.outcome === 'not-sent' ||
-    (kind !== 'throttled' && kind !== 'running' && call.attemptsCharged <= MAX_FAILOVERS)
+  // A final answer to a write may mean that the server has done work which another would do again.
+  const staysPut = kind === 'throttled' || kind === 'running' || (call.isFinal && call.work.safety !== 'safe')
+  const mayFailOver = failure.outcome === 'not-sent' || (!staysPut && call.attemptsCharged <= MAX_FAILOVERS)
   if (hasAttempts && mayFailOver && dependency.canFailOver(call, now)) {
     return { delayMs: 0, cost: 'failover' }
   }
   // No layer below can wait for as long as a batch job, so its giving up is only the sign of an outage.
-  const outwaits = settings.wait && !failure.isFinal && !attempt.scope.isFinal
-  if (settings.layer !== 'every' && (failure.retriedBelow || attempt.retriedBelow) && !outwaits) return 'retried-below'
+  const outwaits = settings.wait && !call.isFinal && !attempt.scope.isFinal
+  const retriedBelow = failure.retriedBelow || attempt.retriedBelow || call.isFinal
+  if (settings.layer !== 'every' && retriedBelow && !outwaits) return 'retried-below'
   if (settings.attempts === 1 || call.failsFast) return 'attempts'
 
   const floor = floorMs(failure)
@@ -76,6 +77,6 @@ export function finalFailure<T>(call: Call<T>, reason: Reason, last: Failure | u
     outcome: call.outcome,
     retryAfterMs: last?.retryAfterMs ?? (probeAt && Math.max(0, probeAt - now)),
     retriedBelow: !leftToCaller && settings.layer !== 'every',
-    isFinal: last?.isFinal,
+    isFinal: call.isFinal,
   }
 }

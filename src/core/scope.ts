@@ -84,6 +84,11 @@ export class Scope implements Scoped {
     this.parent?.countInFlight(change)
   }
 
+  /** A call inside has begun (1) or settled (-1). */
+  countOpenCall(change: 1 | -1): void {
+    this.parent?.countOpenCall(change)
+  }
+
   /** Whether a write may leave. An attempt says no to one that another attempt of its call would double. */
   acceptsWrite(key: string | undefined): boolean {
     return this.parent?.acceptsWrite(key) ?? true

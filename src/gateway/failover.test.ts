@@ -201,6 +201,26 @@ describe('replicas', () => {
   })
 })
 
+describe('after X-Should-Retry: false', () => {
+  const FINAL = { kind: 'error', headers: { 'x-should-retry': 'false' } }
+  const FOR_NOW = { kind: 'error', headers: { ...FINAL.headers, 'retry-later': 'true' } }
+
+  test.each([
+    ['stays put', FINAL, 503],
+    ['fails over if it may come again', FOR_NOW, 200],
+  ])('a write %s', async (_, step, status) => {
+    const gateway = await gatewayTo([await always(step), await faulty()])
+    expect((await ask(gateway, '/', { method: 'PUT' })).status).toBe(status)
+  })
+
+  test.each([503, FOR_NOW])("another server's failure (%j) does not bring a read back", async (step) => {
+    const first = await always(FINAL)
+    const { headers } = await ask(await frozenGatewayTo([first, await always(step)]))
+    expect([first.received, headers['x-should-retry']]).toEqual([1, 'false'])
+    expect(headers['retry-later']).not.toBe('true')
+  })
+})
+
 describe('what is retried', () => {
   test.each([
     [undefined, 500, 500, 1],

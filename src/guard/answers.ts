@@ -29,10 +29,11 @@ export const SHED = problem(503, 'The service is overloaded, and did not start o
   [RETRY_AFTER]: '1',
 })
 
-// Another attempt would have no more time than this one.
+// Another attempt would have no more time than this one, but a batch job's next may.
 export const tooLate = (minMs: number) =>
   problem(504, `The request had less than ${minMs} ms left, so the service did not start on it.`, {
     [SHOULD_RETRY]: 'false',
+    [RETRY_LATER]: 'true',
   })
 
 const EXPOSE = 'access-control-expose-headers'

@@ -1,7 +1,7 @@
 import { currentScope } from '../core/context.ts'
 import { Visit } from './visit.ts'
 
-function currentVisit(): Visit | undefined {
+export function currentVisit(): Visit | undefined {
   let scope = currentScope()
   while (scope && !(scope instanceof Visit)) scope = scope.parent
   return scope
@@ -25,4 +25,9 @@ export const requestSignal = (): AbortSignal => (currentVisit() ?? new AbortCont
  * await db.query('UPDATE stock SET reserved = reserved + 1 WHERE id = $1', [id])
  * await fetch(shipping, { method: 'POST', body })
  */
-export const liftDeadline = (): void => currentVisit()?.lift()
+export function liftDeadline(): void {
+  const visit = currentVisit()
+  if (!visit) return
+  visit.writesUnseen = true
+  visit.lift()
+}

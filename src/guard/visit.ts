@@ -29,9 +29,12 @@ export class Visit extends Scope {
   budget: TokenBucket | false | undefined
   /** The caller has disconnected. Known only once `watch` has been called. */
   gone = false
+  /** The handler has said that it writes where we cannot see. */
+  writesUnseen = false
   readonly #callerLeavesAt: number
   readonly #fromBrowser: boolean
   #lifted = false
+  #openCalls = 0
   #responded = false
   #watched = false
   #interrupter: Interrupter | undefined
@@ -50,6 +53,11 @@ export class Visit extends Scope {
   /** Whether the work must now run to its end, whatever the caller does. */
   get isCommitted(): boolean {
     return this.#lifted || this.closed || this.writes > 0
+  }
+
+  /** A call that is still open belongs to code that may yet write, such as the other branch of a `Promise.all`. */
+  override get isFinal(): boolean {
+    return super.isFinal || this.writesUnseen || this.#openCalls > 0
   }
 
   /** Aborts when the deadline passes or the caller leaves, unless the work is committed by then. */
@@ -121,6 +129,10 @@ export class Visit extends Scope {
     super.countWrite(count)
     // A write that turns out not to have left puts the deadline back.
     if (count.writes < 0) this.#interrupter?.review()
+  }
+
+  override countOpenCall(change: 1 | -1): void {
+    this.#openCalls += change
   }
 
   override reportGiveUp(failure: Failure): void {

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { liftDeadline } from '../guard/current.ts'
+import { currentVisit } from '../guard/current.ts'
 import { claimInTransaction, claimWithLease, type Ending, type Hold } from './hold.ts'
 import type { KeySettings } from './options.ts'
 import { decode, deriveKey, encode, idOf, type Result, type Started } from './record.ts'
@@ -90,7 +90,7 @@ export class Run {
 
   constructor(settings: KeySettings, { key, fingerprint }: Work, id: string, hold: Hold) {
     // The result is recorded, so it must be the work's own and not the mark of one impatient caller.
-    liftDeadline()
+    currentVisit()?.lift()
     this.#hold = hold
     this.#fingerprint = fingerprint
     this.#forgetsFailures = settings.rerun || settings.transaction
