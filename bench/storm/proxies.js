@@ -23,7 +23,9 @@ function startWithFile(name, text, start) {
   })
 }
 
-const nginx = (about, serverOptions) => ({
+const ON_503 = 'proxy_next_upstream error timeout http_503;'
+
+const nginx = (about, nextUpstream = '', serverOptions = '') => ({
   about,
   missing: !findProgram('nginx', ['/usr/sbin']),
   start: (upstreams, deadlineMs) =>
@@ -34,7 +36,7 @@ const nginx = (about, serverOptions) => ({
           listen 127.0.0.1:${port} backlog=4096;
           proxy_http_version 1.1;
           proxy_set_header Connection "";
-          proxy_next_upstream error timeout http_503;
+          ${nextUpstream}
           ${deadlineMs ? `proxy_read_timeout ${deadlineMs}ms; proxy_next_upstream_timeout ${deadlineMs}ms;` : ''}
           ${each(upstreams, (_, i) => `location /${i}/ { proxy_pass http://u${i}; }`)}
         }`,
@@ -86,8 +88,9 @@ const gateway = (about, upstreamOptions) => ({
 })
 
 export const PROXIES = {
-  nginx: nginx('proxy_next_upstream error timeout http_503, keep-alive', ''),
-  'nginx+max_fails=0': nginx('the same, and it never ejects a server', 'max_fails=0'),
+  nginx: nginx('its defaults, which pass a 503 on, and keep-alive'),
+  'nginx+http_503': nginx(ON_503, ON_503),
+  'nginx+max_fails=0': nginx('the same, and it never ejects a server', ON_503, 'max_fails=0'),
   haproxy: {
     about: `retry-on all-retryable-errors, redispatch, maxconn ${WORKERS / 2} a server, timeout queue 2 s`,
     missing: !haproxy,
