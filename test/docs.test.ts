@@ -3,6 +3,9 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import ts from 'typescript'
 import { expect, test } from 'vitest'
+import { parse } from 'yaml'
+import { parseConfig } from '../src/config/load.ts'
+import { parseScenario } from '../src/lab/simulator/scenario.ts'
 
 const root = join(import.meta.dirname, '..')
 const pages = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(root, 'docs')).map((name) => `docs/${name}`)]
@@ -45,6 +48,18 @@ test('every sample compiles', async () => {
     .getPreEmitDiagnostics(ts.createProgram([...files.keys()], options, host))
     .filter(({ code }) => !UNDECLARED_NAME.includes(code))
   expect(ts.formatDiagnostics(errors, host)).toBe('')
+})
+
+test('every gateway file and scenario loads', () => {
+  // The samples of config.md need variables and files, and have a test beside the schema.
+  const samples = pages
+    .filter(({ page }) => page !== 'docs/config.md')
+    .flatMap(({ text }) => [...text.matchAll(/^```yaml\n(?!# prometheus)(.*?)^```/gms)].map(([, yaml]) => parse(yaml)))
+  expect(samples.length).toBeGreaterThan(5)
+  for (const sample of samples) {
+    if (sample.services) parseScenario(sample)
+    else parseConfig({ routes: [{ path: '/', respond: 'close' }], ...sample })
+  }
 })
 
 test('every link leads to a file, and to a heading in it', () => {
