@@ -1,11 +1,13 @@
+import express from 'express'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { parseConfig } from '../src/config/load.ts'
 import { startGateway } from '../src/gateway/gateway.ts'
 import { createFetch, type PolicyOptions, retry, retryInfo, timeLeft } from '../src/index.ts'
-import { guard, liftDeadline } from '../src/node.ts'
+import { guard, idempotency, liftDeadline } from '../src/node.ts'
+import { memoryStore } from '../src/stores.ts'
 import { seededRandom, VirtualClock } from '../src/testing.ts'
 import { FRAMEWORKS } from './support/frameworks.ts'
-import { faulty } from './support/http.ts'
+import { faulty, serve } from './support/http.ts'
 import { latch, until } from './support/waiting.ts'
 
 const THREE = { attempts: 3, backoff: { baseMs: 1 }, deadlineMs: 50_000 }
@@ -135,10 +137,13 @@ describe('a batch job', () => {
       expect([retryInfo(response).reason, ledger.received]).toEqual(['retried-below', 1])
     })
 
-    test('or said that it would', async () => {
-      const dead = await faulty({ script: () => 503 })
-      const writer = await serve({}, () => {
-        liftDeadline()
+    test.each([
+      ['or said that it would', liftDeadline],
+      ['with a key that may change', (url) => fetch(url, { method: 'POST', idempotencyKey: crypto.randomUUID() })],
+    ])('%s', async (_name, write) => {
+      const [dead, ledger] = [await faulty({ script: () => 503 }), await faulty()]
+      const writer = await serve({}, async () => {
+        await write(ledger.url)
         return createFetch(THREE)(dead.url).then(({ status }) => ({ status }))
       })
       expect([retryInfo(await batch(writer.url, PUT)).reason, dead.received]).toEqual(['retried-below', 3])
@@ -166,6 +171,18 @@ describe('a batch job', () => {
       return { status: (await createFetch(THREE)(leaf.url)).status }
     })
     expect((await batch(service.url, PUT)).status).toBe(200)
+  })
+
+  test('comes back to a handler that is declared safe to run again, which sends the same key', async () => {
+    const bank = await faulty({ script: () => (bank.received <= 3 ? 503 : 200) })
+    const keys = idempotency({ store: memoryStore(), scope: 'single-tenant', rerun: true })
+    const app = express().use(guard(), keys, async (req, res) => {
+      const init = { method: 'POST', idempotencyKey: req.idempotency.deriveKey('charge') }
+      res.sendStatus((await createFetch(THREE)(bank.url, init)).status)
+    })
+    const response = await batch((await serve(app)).url, { method: 'POST', idempotencyKey: true })
+    const sentKeys = new Set(bank.requests.map(({ headers }) => headers['idempotency-key']))
+    expect([response.status, bank.received, sentKeys.size]).toEqual([200, 4, 1])
   })
 
   test('comes back to a guard that found it too late', async () => {

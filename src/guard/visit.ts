@@ -35,6 +35,7 @@ export class Visit extends Scope {
   readonly #fromBrowser: boolean
   #lifted = false
   #openCalls = 0
+  #keyedWrites = 0
   #responded = false
   #watched = false
   #interrupter: Interrupter | undefined
@@ -55,9 +56,11 @@ export class Visit extends Scope {
     return this.#lifted || this.closed || this.writes > 0
   }
 
-  /** A call that is still open belongs to code that may yet write, such as the other branch of a `Promise.all`. */
   override get isFinal(): boolean {
-    return super.isFinal || this.writesUnseen || this.#openCalls > 0
+    // The handler may choose another key next time. Under a claimed key it runs again only if declared safe to.
+    const mayRename = this.#keyedWrites > 0 && !this.#lifted
+    // An open call belongs to code that may yet write, such as the other branch of a `Promise.all`.
+    return super.isFinal || this.writesUnseen || mayRename || this.#openCalls > 0
   }
 
   /** Aborts when the deadline passes or the caller leaves, unless the work is committed by then. */
@@ -127,6 +130,7 @@ export class Visit extends Scope {
 
   override countWrite(count: WriteCount): void {
     super.countWrite(count)
+    if (count.key !== undefined) this.#keyedWrites += count.writes
     // A write that turns out not to have left puts the deadline back.
     if (count.writes < 0) this.#interrupter?.review()
   }
