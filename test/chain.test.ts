@@ -2,13 +2,12 @@ import express from 'express'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { parseConfig } from '../src/config/load.ts'
 import { startGateway } from '../src/gateway/gateway.ts'
-import { createFetch, type PolicyOptions, retry, retryInfo, timeLeft } from '../src/index.ts'
+import { createFetch, type PolicyOptions, retryInfo, timeLeft } from '../src/index.ts'
 import { guard, idempotency, liftDeadline } from '../src/node.ts'
 import { memoryStore } from '../src/stores.ts'
 import { seededRandom, VirtualClock } from '../src/testing.ts'
 import { FRAMEWORKS } from './support/frameworks.ts'
 import { faulty, serve } from './support/http.ts'
-import { latch, until } from './support/waiting.ts'
 
 const THREE = { attempts: 3, backoff: { baseMs: 1 }, deadlineMs: 50_000 }
 const UNPROTECTED = { layer: 'every', budget: false, breaker: false } as const
@@ -148,41 +147,26 @@ describe('a batch job', () => {
       })
       expect([retryInfo(await batch(writer.url, PUT)).reason, dead.received]).toEqual(['retried-below', 3])
     })
-
-    test('or still may, in a branch that outlives its answer', async () => {
-      const [dead, ledger, priced] = [await faulty({ script: () => 503 }), await faulty(), latch()]
-      const writer = await serve({}, async () => {
-        retry(() => priced).then(() => fetch(ledger.url, { method: 'POST' }))
-        return { status: (await createFetch(THREE)(dead.url)).status }
-      })
-      const response = await batch(writer.url, PUT)
-      priced.open()
-      await until(() => expect(ledger.received).toBe(1))
-      expect(retryInfo(response)).toMatchObject({ reason: 'retried-below', attempts: 1 })
-    })
   })
 
-  test('comes back to a service whose other calls have all settled', async () => {
-    const leaf = await faulty({ script: () => (leaf.received <= 3 ? 503 : 200) })
-    const service = await FRAMEWORKS[0].serve({}, async () => {
-      const bug = () => Promise.reject(new Error('bug'))
-      const cancelled = retry(() => 1, { signal: AbortSignal.abort() })
-      await Promise.allSettled([retry(() => 1), retry(() => retry(({ signal }) => signal)), retry(bug), cancelled])
-      return { status: (await createFetch(THREE)(leaf.url)).status }
-    })
-    expect((await batch(service.url, PUT)).status).toBe(200)
+  test('comes back to a service whose keyed write failed', async () => {
+    const bank = await faulty({ script: () => (bank.received <= 3 ? 503 : 200) })
+    const charge = () => createFetch(THREE)(bank.url, { method: 'POST', idempotencyKey: 'order-1' })
+    const service = await FRAMEWORKS[0].serve({}, async () => ({ status: (await charge()).status }))
+    expect([(await batch(service.url, PUT)).status, bank.received]).toEqual([200, 4])
   })
 
   test('comes back to a handler that is declared safe to run again, which sends the same key', async () => {
-    const bank = await faulty({ script: () => (bank.received <= 3 ? 503 : 200) })
+    const bank = await faulty()
+    const stock = await faulty({ script: () => (stock.received <= 3 ? 503 : 200) })
     const keys = idempotency({ store: memoryStore(), scope: 'single-tenant', rerun: true })
     const app = express().use(guard(), keys, async (req, res) => {
-      const init = { method: 'POST', idempotencyKey: req.idempotency.deriveKey('charge') }
-      res.sendStatus((await createFetch(THREE)(bank.url, init)).status)
+      await createFetch(THREE)(bank.url, { method: 'POST', idempotencyKey: req.idempotency.deriveKey('charge') })
+      res.sendStatus((await createFetch(THREE)(stock.url)).status)
     })
     const response = await batch((await serve(app)).url, { method: 'POST', idempotencyKey: true })
     const sentKeys = new Set(bank.requests.map(({ headers }) => headers['idempotency-key']))
-    expect([response.status, bank.received, sentKeys.size]).toEqual([200, 4, 1])
+    expect([response.status, bank.received, sentKeys.size]).toEqual([200, 2, 1])
   })
 
   test('comes back to a guard that found it too late', async () => {

@@ -58,13 +58,15 @@ export class AttemptScope<T> extends Scope {
   /** Settles the count of writes, and returns the failure with the outcome that can really be proved. */
   conclude(failure: Failure | undefined): Failure | undefined {
     const { call, unsent, abandoned } = this.#attempt
-    const { safety, opaque } = call.work
+    const { safety, key, opaque } = call.work
     let outcome = unsent ? 'not-sent' : failure?.outcome
     if (this.wroteBelow || (opaque && outcome === 'not-sent')) outcome = 'unknown'
     // The HTTP client may have a timeout of its own.
     const mayYetLand = abandoned || (failure?.kind === 'timeout' && failure.status === undefined)
     if (outcome === 'not-sent') this.#countOwnWrite(-1)
     else if (safety === 'idempotent' && !mayYetLand) this.countWrite({ writes: 0, unrepeatable: -1 })
+    else if (safety === 'keyed' && key && outcome === 'failed')
+      this.countWrite({ writes: 0, unrepeatable: 0, keyed: -1 })
     if (safety !== 'safe') this.parent?.countInFlight(-1)
     return failure && outcome && outcome !== failure.outcome ? { ...failure, outcome } : failure
   }
@@ -123,7 +125,8 @@ export class AttemptScope<T> extends Scope {
     const { safety, key } = this.#attempt.call.work
     if (safety === 'safe') return
     // A key makes the write safe for this call to repeat, so only the scopes around the call count it.
-    if (safety === 'keyed') this.parent?.countWrite({ writes, unrepeatable: key === undefined ? writes : 0, key })
-    else this.countWrite({ writes, unrepeatable: writes })
+    const scope = safety === 'keyed' ? this.parent : this
+    const isChosen = safety === 'keyed' && key
+    scope?.countWrite(isChosen ? { writes, unrepeatable: 0, key, keyed: writes } : { writes, unrepeatable: writes })
   }
 }

@@ -100,7 +100,6 @@ export class Call<T = unknown> implements Waiter {
 
   start(signal?: AbortSignal): void {
     const { settings, startedAt } = this
-    this.#parent?.countOpenCall(1)
     if (signal?.aborted) return this.cancel(signal.reason)
     if (signal) watchAbort(signal, this)
     this.#signal = signal
@@ -296,7 +295,6 @@ export class Call<T = unknown> implements Waiter {
 
   #settle(result: CallEvent['result'], now: number): void {
     this.result = result
-    this.#parent?.countOpenCall(-1)
     this.#context = undefined
     this.#timer.clear()
     if (this.#place) this.dependency.queue.leave(this.#place)

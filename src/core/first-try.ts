@@ -60,7 +60,6 @@ export class FirstTry<T> implements Standin<T>, Alarm {
     const dependency = this.#dependency
     const settings = this.#settings
     const now = this.#sentAt
-    this.#parent?.countOpenCall(1)
     dependency.countCall(now)
     const dueAt = Math.min(now + settings.deadlineMs, this.#parent?.deadlineOn(settings.clock) ?? Infinity)
     if (dueAt - now < MIN_ATTEMPT_MS || !dependency.queue.takeSlot(now)) return this.#newCall().enter(now)
@@ -75,7 +74,6 @@ export class FirstTry<T> implements Standin<T>, Alarm {
     if (this.#attempt || isHeard(this.#settings.onEvent)) return this.attempt.answer(value)
     const now = this.#settings.clock.now()
     this.#succeeded = true
-    this.#parent?.countOpenCall(-1)
     this.#scheduler?.remove(this)
     this.#dependency.learn(this.#ticket, 'success', this.#sentAt, now)
     this.#dependency.queue.release(now)

@@ -7,6 +7,8 @@ export interface WriteCount {
   unrepeatable: number
   /** The idempotency key that its author chose. */
   key?: string
+  /** Writes with such a key that may have taken effect. */
+  keyed?: number
 }
 
 /** A scope, or something that makes its scope only when asked. */
@@ -82,11 +84,6 @@ export class Scope implements Scoped {
   /** A write inside has begun (1) or ended (-1). */
   countInFlight(change: 1 | -1): void {
     this.parent?.countInFlight(change)
-  }
-
-  /** A call inside has begun (1) or settled (-1). */
-  countOpenCall(change: 1 | -1): void {
-    this.parent?.countOpenCall(change)
   }
 
   /** Whether a write may leave. An attempt says no to one that another attempt of its call would double. */

@@ -31,10 +31,11 @@ export class Visit extends Scope {
   gone = false
   /** The handler has said that it writes where we cannot see. */
   writesUnseen = false
+  /** The handler is declared safe to run again for this request's idempotency key. */
+  mayRerun = false
   readonly #callerLeavesAt: number
   readonly #fromBrowser: boolean
   #lifted = false
-  #openCalls = 0
   #keyedWrites = 0
   #responded = false
   #watched = false
@@ -57,10 +58,8 @@ export class Visit extends Scope {
   }
 
   override get isFinal(): boolean {
-    // The handler may choose another key next time. Under a claimed key it runs again only if declared safe to.
-    const mayRename = this.#keyedWrites > 0 && !this.#lifted
-    // An open call belongs to code that may yet write, such as the other branch of a `Promise.all`.
-    return super.isFinal || this.writesUnseen || mayRename || this.#openCalls > 0
+    // Next time the handler may choose other keys.
+    return super.isFinal || this.writesUnseen || (this.#keyedWrites > 0 && !this.mayRerun)
   }
 
   /** Aborts when the deadline passes or the caller leaves, unless the work is committed by then. */
@@ -130,13 +129,9 @@ export class Visit extends Scope {
 
   override countWrite(count: WriteCount): void {
     super.countWrite(count)
-    if (count.key !== undefined) this.#keyedWrites += count.writes
+    this.#keyedWrites += count.keyed ?? 0
     // A write that turns out not to have left puts the deadline back.
     if (count.writes < 0) this.#interrupter?.review()
-  }
-
-  override countOpenCall(change: 1 | -1): void {
-    this.#openCalls += change
   }
 
   override reportGiveUp(failure: Failure): void {

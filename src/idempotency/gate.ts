@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer'
 import { BOOLEAN, checkOptions, FUNCTION, type Rule } from '../core/check.ts'
+import { currentVisit } from '../guard/current.ts'
 import { requestSafety } from '../http/outgoing.ts'
 import { Exchange } from './exchange.ts'
 import { admit, type UnknownOutcome, type Work } from './machine.ts'
@@ -80,6 +81,8 @@ export class Gate<Request> {
     const admission = await admit(this.settings, work)
     if (admission.kind === 'replay') return replay(admission.result)
     if (admission.kind === 'refused') return problem(admission.reason)
+    const visit = currentVisit()
+    if (visit) visit.mayRerun = admission.run.forgetsFailures
     return new Exchange(this.settings, admission.run)
   }
 

@@ -83,9 +83,9 @@ export async function admit(settings: KeySettings, work: Work): Promise<Admissio
 /** Work that holds its key. It must be ended by one call of `settle`, `cancel` or `abandon`. */
 export class Run {
   readonly handle: KeyHandle
+  readonly forgetsFailures: boolean
   readonly #hold: Hold
   readonly #fingerprint: string
-  readonly #forgetsFailures: boolean
   #released = false
 
   constructor(settings: KeySettings, { key, fingerprint }: Work, id: string, hold: Hold) {
@@ -93,7 +93,7 @@ export class Run {
     currentVisit()?.lift()
     this.#hold = hold
     this.#fingerprint = fingerprint
-    this.#forgetsFailures = settings.rerun || settings.transaction
+    this.forgetsFailures = settings.rerun || settings.transaction
     this.handle = {
       key,
       deriveKey: (step) => deriveKey(id, step),
@@ -106,7 +106,7 @@ export class Run {
 
   /** Whether a result would be recorded, rather than the key freed. */
   keeps(failed: boolean): boolean {
-    return !this.#released && !(failed && this.#forgetsFailures)
+    return !this.#released && !(failed && this.forgetsFailures)
   }
 
   async settle(result: Result, failed: boolean): Promise<Ending> {

@@ -7,7 +7,8 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { serve } from '../../../test/support/http.ts'
 import { latch } from '../../../test/support/waiting.ts'
 import { timeLeft, withDeadline } from '../../index.ts'
-import { guard } from '../../node.ts'
+import { guard, idempotency } from '../../node.ts'
+import { memoryStore } from '../../stores.ts'
 import { VirtualClock } from '../../testing.ts'
 
 const EMPTY_BUDGET = { budget: { ratio: 0, reserve: 0 } }
@@ -98,4 +99,12 @@ test.each(['before', 'after'])('works in a sub-application, with compression mou
   const response = await fetch(`${url}/inner/x?y`)
   expect(Object.fromEntries(response.headers)).toMatchObject({ 'content-encoding': 'gzip', 'x-should-retry': 'false' })
   expect([await response.text(), middleware.snapshot().active]).toEqual(['/x?y', 0])
+})
+
+test('answers 500 to a rejection behind the idempotency middleware, for a request with no key', async () => {
+  const log = vi.spyOn(console, 'error').mockImplementation(() => {})
+  onTestFinished(() => log.mockRestore())
+  const keys = idempotency({ store: memoryStore(), scope: 'single-tenant' })
+  const { url } = await guarded({}, (req, res) => keys(req, res, () => Promise.reject(new Error('bug'))))
+  expect((await fetch(url, { method: 'POST' })).status).toBe(500)
 })

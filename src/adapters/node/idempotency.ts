@@ -52,8 +52,9 @@ export function idempotency<Request extends IncomingMessage = IncomingMessage & 
   }
 
   // Errors are answered here. Given to `next`, they would run the handler of a plain node:http server unprotected.
-  return (req: Request, res: ServerResponse, next: () => unknown): void => {
-    if (req.idempotency || !gate.appliesTo(req.method as string, keyHeaderOf(req))) next()
-    else keyed(req, res, next).catch((error) => res.destroy(error))
+  return (req: Request, res: ServerResponse, next: () => unknown): unknown => {
+    // The handler's promise is handed on, for a guard around this to catch.
+    if (req.idempotency || !gate.appliesTo(req.method as string, keyHeaderOf(req))) return next()
+    return void keyed(req, res, next).catch((error) => res.destroy(error))
   }
 }
