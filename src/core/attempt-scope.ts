@@ -125,8 +125,8 @@ export class AttemptScope<T> extends Scope {
     const { safety, key } = this.#attempt.call.work
     if (safety === 'safe') return
     // A key makes the write safe for this call to repeat, so only the scopes around the call count it.
-    const scope = safety === 'keyed' ? this.parent : this
-    const isChosen = safety === 'keyed' && key
-    scope?.countWrite(isChosen ? { writes, unrepeatable: 0, key, keyed: writes } : { writes, unrepeatable: writes })
+    if (safety !== 'keyed') this.countWrite({ writes, unrepeatable: writes })
+    else if (key) this.parent?.countWrite({ writes, unrepeatable: 0, key, keyed: writes })
+    else this.parent?.countWrite({ writes, unrepeatable: writes })
   }
 }

@@ -140,7 +140,7 @@ class Forward implements Work<Trip>, Sender, Source {
   resolve(trip: Trip): void {
     this.#settle(trip.isFlushed && this.#call.attempts === 1)
     const head = trip.head as Head
-    if (this.#caller.retriedBelow) head.headers = this.#withAdvice(head)
+    head.headers = this.#withAdvice(head) ?? head.headers
     trip.deliver(this.#recipient)
   }
 
@@ -148,7 +148,7 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#settle()
     if (this.#cancelled) return
     const failure = callProblem(error)
-    const problem = { ...failure, headers: this.#withAdvice(failure) }
+    const problem = { ...failure, headers: this.#withAdvice(failure) ?? failure.headers }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
     else this.#recipient.fail(problem)
   }
@@ -168,9 +168,10 @@ class Forward implements Work<Trip>, Sender, Source {
     this.#exchange.upload?.release(flushed)
   }
 
-  #withAdvice({ status, headers = [] }: { status: number; headers?: readonly string[] }): HeaderList {
+  #withAdvice({ status, headers = [] }: { status: number; headers?: readonly string[] }): HeaderList | undefined {
     const hasKey = !!this.#exchange.request.header(IDEMPOTENCY_KEY)
-    const advice = retryAdvice(this.#caller, this.#call, hasKey, status, (name) => findHeader(headers, name)) ?? {}
+    const advice = retryAdvice(this.#caller, this.#call, hasKey, status, (name) => findHeader(headers, name))
+    if (!advice) return undefined
     return [...withoutHeaders(headers, (name) => Object.hasOwn(advice, name)), ...Object.entries(advice).flat()]
   }
 

@@ -11,7 +11,7 @@ import { Queue } from '../core/queue.ts'
 import type { HeaderReader } from '../core/retry-after.ts'
 import type { Scope } from '../core/scope.ts'
 import type { Safety } from '../core/work.ts'
-import { doNotRetry } from '../http/advice.ts'
+import { doNotRetry, withdrawInvitation } from '../http/advice.ts'
 import { requestSafety } from '../http/outgoing.ts'
 
 export type Surroundings = Pick<PolicyOptions, 'onEvent' | 'clock' | 'random'>
@@ -83,5 +83,6 @@ export function keepSlot<T>(call: Call<T>): () => void {
 export function retryAdvice<T>(caller: Scope, call: Call<T>, hasKey: boolean, status: number, header: HeaderReader) {
   // A caller with a key, or one that says it retries, knows that it can repeat what the gateway could not.
   const callerRepeats = call.reason === 'unsafe' && (hasKey || !!caller.failFast)
-  return status >= 500 && !callerRepeats && caller.retriedBelow ? doNotRetry(caller, header) : undefined
+  if (status < 500 || !caller.retriedBelow || callerRepeats) return undefined
+  return { ...withdrawInvitation(header), ...doNotRetry(caller) }
 }

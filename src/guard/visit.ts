@@ -156,7 +156,7 @@ export class Visit extends Scope {
     const forbidden = this.retriedBelow || this.unrepeatable > 0
     const amended = status === 500 ? this.#statusOfError(!forbidden && !!this.failureBelow) : status
     if (this.#retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
-    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(this, header))
+    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(this))
     return amended
   }
 
