@@ -19,7 +19,7 @@ import {
   wrk,
 } from './support/processes.js'
 
-const { HEAP_FLAGS } = await source('src/gateway/heap.ts')
+const { HEAP_FLAGS } = await source('src/gateway/process/heap.ts')
 const { hasNginx, startNginx } = await source('test/support/nginx.ts')
 if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
   console.log('Skipped: this needs Linux, wrk and nginx (apt install wrk nginx).')

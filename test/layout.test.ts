@@ -6,16 +6,22 @@ import { expect, test } from 'vitest'
 
 /** A folder may import only from the rows above its own. */
 const LAYERS = [
-  ['core', 'charts'],
+  ['base', 'charts'],
+  ['limits'],
+  ['scope'],
+  ['engine'],
+  ['failures'],
   ['http'],
-  ['client', 'guard', 'telemetry'],
+  ['clients', 'guard', 'telemetry'],
+  ['sql'],
   ['idempotency'],
-  ['adapters', 'stores', 'config'],
+  ['stores'],
+  ['frameworks', 'config'],
   ['gateway'],
   ['lab'],
   ['cli'],
 ]
-const WITHOUT_DEPENDENCIES = ['core', 'http', 'client', 'guard']
+const WITHOUT_DEPENDENCIES = ['base', 'limits', 'scope', 'engine', 'failures', 'http', 'guard']
 
 const root = join(import.meta.dirname, '../src')
 const folderOf = (file) => file.split(sep)[0]

@@ -34,7 +34,7 @@ function addHeader(text: string, headers: Record<string, string> = {}): Record<s
   return { ...headers, [name.toLowerCase()]: value.trim() }
 }
 
-interface Flags extends Omit<DrillOptions, 'url' | 'headers'>, ReportOptions {
+interface DrillFlags extends Omit<DrillOptions, 'url' | 'headers'>, ReportOptions {
   header?: Record<string, string>
   strict?: boolean
 }
@@ -64,7 +64,7 @@ const command = new Command('drill')
   .option('--strict', 'count what could not be observed as a failure')
   .addHelpText('after', EXAMPLES)
 
-export const drillCommand = reportOptions(command).action(async (url: string, flags: Flags) => {
+export const drillCommand = reportOptions(command).action(async (url: string, flags: DrillFlags) => {
   const { runDrill } = await import('../lab/drill/drill.ts')
   const progress = new Progress(process.stderr, 0)
   try {

@@ -15,7 +15,7 @@ export const gatewayCommand = new Command('gateway')
   .option('--listen <address>', "replace the address of the file's only listener")
   .addHelpText('after', EXAMPLES)
   .action(async (file: string, { listen }: { listen?: string }, command: Command) => {
-    const { runGateway } = await import('../gateway/run.ts')
+    const { runGateway } = await import('../gateway/process/run.ts')
     await runGateway(file, { listen }).catch((error: Error) => {
       if (error instanceof ConfigError) command.error(error.message, { exitCode: 2 })
       command.error(`The gateway cannot start: ${error.message}`)

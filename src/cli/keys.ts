@@ -10,7 +10,7 @@ const RESOLVE_EXAMPLES = `
   stormless keys resolve ID --store sqlite:keys.db --status 201 --json '{"id":"ch_1"}'
   stormless keys resolve ID --store sqlite:keys.db --rerun`
 
-interface Flags {
+interface KeysFlags {
   store: string
   scope?: string
   step?: string
@@ -31,7 +31,7 @@ function parseJson(text: string) {
 }
 
 async function withStore(command: Command, use: (store: Store) => Promise<void>): Promise<void> {
-  const url = command.opts<Flags>().store
+  const url = command.opts<KeysFlags>().store
   // Opening would make an empty file, and a mistyped path would look like a store with nothing to settle.
   if (url.startsWith('sqlite:') && !existsSync(url.slice('sqlite:'.length))) command.error(`${url} does not exist`)
   try {
@@ -48,7 +48,7 @@ const list = new Command('list')
   .option('--scope <scope>', "only one caller's")
   .option('--step <name>', 'also print the key derived for this step')
   .addHelpText('after', `\nExample:${LIST_EXAMPLE}`)
-  .action(({ scope, step }: Flags, command: Command) =>
+  .action(({ scope, step }: KeysFlags, command: Command) =>
     withStore(command, async (store) => {
       for (const outcome of await listUnknown(store, { scope })) {
         process.stdout.write(`${JSON.stringify({ ...outcome, derivedKey: step && outcome.deriveKey(step) })}\n`)
@@ -64,7 +64,7 @@ const resolve = new Command('resolve')
   .option('--status <code>', 'it took effect: the status that retries get', Number)
   .option('--json <json>', 'the body that retries get or, without --status, the value of runOnce', parseJson)
   .addHelpText('after', `\nExamples:${RESOLVE_EXAMPLES}`)
-  .action((id: string, { rerun, status, json }: Flags, command: Command) => {
+  .action((id: string, { rerun, status, json }: KeysFlags, command: Command) => {
     const resolution: Resolution | undefined = rerun
       ? 'rerun'
       : status === undefined

@@ -11,13 +11,13 @@ import {
   visit,
   type YAMLError,
 } from 'yaml'
-import { ConfigError, fail, type Place, type Problem } from './error.ts'
+import { ConfigError, type ConfigProblem, type FilePosition, fail } from './error.ts'
 import { readTextFile } from './text-file.ts'
 import type { Locate, Path } from './validate.ts'
 
 export type Environment = Record<string, string | undefined>
 
-export interface Source {
+export interface ParsedDocument {
   data: unknown
   locate: Locate
 }
@@ -26,9 +26,9 @@ export interface Source {
  * Reads a YAML or JSON file. With `env`, `${NAME}` and `${NAME:-default}` are replaced inside values, so a variable
  * cannot change the structure.
  */
-export function readDocument(file: string, env?: Environment): Source {
+export function readDocument(file: string, env?: Environment): ParsedDocument {
   const lineCounter = new LineCounter()
-  const placeOf = (offset = 0): Place => ({ file, line: lineCounter.linePos(offset).line })
+  const placeOf = (offset = 0): FilePosition => ({ file, line: lineCounter.linePos(offset).line })
   const written = readTextFile(file)
   const text = /\.json$/i.test(file) ? stripJsonComments(written) : written
   // JSON is YAML too, so one parser gives both their line numbers. Its own search for repeated keys is quadratic.
@@ -37,7 +37,7 @@ export function readDocument(file: string, env?: Environment): Source {
   if (error) fail(placeOf(error.pos[0]), explain(error, text))
   if (!document.contents) fail({ file }, 'the file is empty')
 
-  const problems: Problem[] = []
+  const problems: ConfigProblem[] = []
   const report = (node: unknown, message: string) => problems.push({ ...placeOf(offsetOf(node)), message })
   try {
     visit(document, {

@@ -1,17 +1,17 @@
 /** Where something was written. */
-export interface Place {
+export interface FilePosition {
   file: string
   line?: number
 }
 
-export interface Problem extends Place {
+export interface ConfigProblem extends FilePosition {
   message: string
 }
 
 /** Readers stop looking once they have found more problems than this. */
 export const MAX_PROBLEMS = 50
 
-export const formatPlace = ({ file, line }: Place) => (line ? `${file}:${line}` : file)
+export const formatPlace = ({ file, line }: FilePosition) => (line ? `${file}:${line}` : file)
 
 /** Control characters from a file must not reach a terminal. */
 export const printable = (text: string) =>
@@ -24,9 +24,9 @@ export const printable = (text: string) =>
 /** A file that cannot be used. Its message has one `file:line: cause` for each problem. */
 export class ConfigError extends Error {
   override name = 'ConfigError'
-  readonly problems: Problem[]
+  readonly problems: ConfigProblem[]
 
-  constructor(problems: Problem[]) {
+  constructor(problems: ConfigProblem[]) {
     const lines = problems
       .slice(0, MAX_PROBLEMS)
       .map((problem) => printable(`${formatPlace(problem)}: ${problem.message}`.slice(0, 600)))
@@ -36,6 +36,6 @@ export class ConfigError extends Error {
   }
 }
 
-export function fail({ file, line }: Place, message: string): never {
+export function fail({ file, line }: FilePosition, message: string): never {
   throw new ConfigError([{ file, line, message }])
 }

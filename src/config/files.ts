@@ -3,10 +3,13 @@ import { createSecureContext } from 'node:tls'
 import { ConfigError } from './error.ts'
 import { readTextFile } from './text-file.ts'
 import type { GatewayConfig, UpstreamTls } from './types.ts'
-import type { Fault, Path } from './validate.ts'
+import type { InvalidValue, Path } from './validate.ts'
 
 /** Makes every file path absolute, and reports the TLS files that cannot be used. */
-export function* resolveFiles({ listen, upstreams, routes }: GatewayConfig, directory: string): Generator<Fault> {
+export function* resolveFiles(
+  { listen, upstreams, routes }: GatewayConfig,
+  directory: string,
+): Generator<InvalidValue> {
   for (const [index, { tls }] of listen.entries()) {
     for (const pair of tls) yield* resolvePems(pair, ['listen', index, 'tls'], directory)
   }
@@ -18,7 +21,7 @@ export function* resolveFiles({ listen, upstreams, routes }: GatewayConfig, dire
   }
 }
 
-function* resolvePems(files: Partial<UpstreamTls>, path: Path, directory: string): Generator<Fault> {
+function* resolvePems(files: Partial<UpstreamTls>, path: Path, directory: string): Generator<InvalidValue> {
   const pems: Record<string, string> = {}
   try {
     for (const field of ['cert', 'key', 'ca'] as const) {

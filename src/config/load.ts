@@ -1,15 +1,15 @@
 import { dirname } from 'node:path'
 import { formatAddress, parseAddress } from './address.ts'
-import { type Environment, readDocument, type Source } from './document.ts'
+import { type Environment, type ParsedDocument, readDocument } from './document.ts'
 import { ConfigError, fail } from './error.ts'
 import { resolveFiles } from './files.ts'
 import type { Note } from './nginx/notes.ts'
 import { readNginx } from './nginx/translate.ts'
 import { type GatewayInput, gatewaySchema } from './schema.ts'
 import type { GatewayConfig } from './types.ts'
-import { type Fault, type Path, placed, suggest, validate } from './validate.ts'
+import { type InvalidValue, type Path, placed, suggest, validate } from './validate.ts'
 
-export interface LoadOptions {
+export interface ConfigOptions {
   /** Replaces the address of the file's only listener, or supplies one. */
   listen?: string
   /** Where `${NAME}` is looked up. Default: `process.env`. */
@@ -27,12 +27,12 @@ export interface Inspection {
  *
  * @example const config = loadConfig('gateway.yaml', { listen: '127.0.0.1:8080' })
  */
-export function loadConfig(file: string, options?: LoadOptions): GatewayConfig {
+export function loadConfig(file: string, options?: ConfigOptions): GatewayConfig {
   return inspectConfig(file, options).config
 }
 
 /** As `loadConfig`, and also tells what was read, and for an nginx file what changes. */
-export function inspectConfig(file: string, { listen, env = process.env }: LoadOptions = {}): Inspection {
+export function inspectConfig(file: string, { listen, env = process.env }: ConfigOptions = {}): Inspection {
   const source = isNginxFile(file) ? readNginx(file) : { ...readDocument(file, env), notes: [] }
   const config = build(source, dirname(file))
   if (listen !== undefined) moveListener(config, listen)
@@ -51,7 +51,7 @@ export function parseConfig(input: GatewayInput): GatewayConfig {
   return build({ data: input, locate: () => ({ file: 'config' }) }, '.')
 }
 
-function build({ data, locate }: Source, directory: string): GatewayConfig {
+function build({ data, locate }: ParsedDocument, directory: string): GatewayConfig {
   const { $schema: _, ...config } = validate(gatewaySchema, data, locate)
   const checks = [listenerFaults(config), upstreamFaults(config), routeFaults(config), resolveFiles(config, directory)]
   const problems = checks.flatMap((faults) => placed(faults, locate))
@@ -71,7 +71,7 @@ function moveListener(config: GatewayConfig, address: string): void {
   }
 }
 
-function* listenerFaults({ listen, admin }: GatewayConfig): Generator<Fault> {
+function* listenerFaults({ listen, admin }: GatewayConfig): Generator<InvalidValue> {
   const taken = new Set(admin?.port ? [formatAddress(admin)] : [])
   for (const [index, listener] of listen.entries()) {
     const address = formatAddress(listener)
@@ -80,7 +80,7 @@ function* listenerFaults({ listen, admin }: GatewayConfig): Generator<Fault> {
   }
 }
 
-function* upstreamFaults({ upstreams }: GatewayConfig): Generator<Fault> {
+function* upstreamFaults({ upstreams }: GatewayConfig): Generator<InvalidValue> {
   for (const [name, { servers, tls }] of Object.entries(upstreams)) {
     if ((tls.ca || tls.cert || tls.servername) && !servers.some(({ url }) => url.startsWith('https:'))) {
       yield { path: ['upstreams', name, 'tls'], message: 'would go unused, since no server begins with https://' }
@@ -88,7 +88,7 @@ function* upstreamFaults({ upstreams }: GatewayConfig): Generator<Fault> {
   }
 }
 
-function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<Fault> {
+function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<InvalidValue> {
   const listeners = new Set(listen.map(({ name }) => name))
   /** By host and path, then by listener (or '' for all of them), the route that takes those requests. */
   const claimed = new Map<string, Map<string, number>>()

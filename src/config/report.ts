@@ -1,12 +1,12 @@
-import { BACKOFF_DEFAULTS } from '../core/backoff.ts'
-import { BREAKER_DEFAULTS } from '../core/breaker.ts'
-import { BUDGET_DEFAULTS } from '../core/budget.ts'
-import { classifyStatus } from '../core/classify-status.ts'
-import { POLICY_DEFAULTS } from '../core/options.ts'
+import { BACKOFF_DEFAULTS } from '../engine/backoff.ts'
+import { POLICY_DEFAULTS } from '../engine/options.ts'
+import { classifyStatus } from '../failures/classify-status.ts'
+import { BREAKER_DEFAULTS } from '../limits/breaker.ts'
+import { BUDGET_DEFAULTS } from '../limits/budget.ts'
 import { formatAddress } from './address.ts'
 import { printable } from './error.ts'
 import type { Note } from './nginx/notes.ts'
-import type { GatewayConfig, Route, Upstream } from './types.ts'
+import type { GatewayConfig, Route, UpstreamConfig } from './types.ts'
 
 const PLACES_SHOWN = 3
 const STATUSES = Array.from({ length: 200 }, (_, index) => 400 + index)
@@ -33,7 +33,7 @@ export function report(config: GatewayConfig, notes: Note[]): string {
 const duration = (ms: number) => (ms === Infinity ? 'none' : ms < 1000 ? `${ms} ms` : `${ms / 1000} s`)
 const row = (label: string, ...parts: unknown[]) => `  ${label.padEnd(12)}${parts.filter(Boolean).join(', ')}`
 
-function describeUpstream(name: string, upstream: Upstream): string[] {
+function describeUpstream(name: string, upstream: UpstreamConfig): string[] {
   const budget = upstream.budget !== false && { ...BUDGET_DEFAULTS, ...upstream.budget }
   const breaker = upstream.breaker !== false && { ...BREAKER_DEFAULTS, ...upstream.breaker }
   const servers = upstream.servers.map(
@@ -96,7 +96,7 @@ function writes({ idempotent, idempotency }: Route): string {
   return `a POST or PATCH is resent only if it never left${keys}`
 }
 
-function worstCase(attempts: number, { budget, servers }: Upstream, workers: number): unknown[] {
+function worstCase(attempts: number, { budget, servers }: UpstreamConfig, workers: number): unknown[] {
   if (budget === false) return [attempts === Infinity ? 'unbounded load' : `${attempts}× load`]
   const { ratio, reserve } = { ...BUDGET_DEFAULTS, ...budget }
   return [

@@ -1,5 +1,5 @@
 import * as v from 'valibot'
-import { BACKOFF_RULES, LAYERS, POLICY_RULES } from '../core/options.ts'
+import { BACKOFF_RULES, LAYERS, POLICY_RULES } from '../engine/options.ts'
 import { BYTES, KEY_RULES } from '../idempotency/options.ts'
 import { parseTemplate } from './template.ts'
 import type { Route } from './types.ts'

@@ -1,10 +1,10 @@
 import { availableParallelism } from 'node:os'
 import * as v from 'valibot'
-import { DAY_MS } from '../core/clock.ts'
-import { BREAKER_RULES, BUDGET_RULES, POLICY_RULES } from '../core/options.ts'
+import { DAY_MS } from '../base/clock.ts'
+import { BREAKER_RULES, BUDGET_RULES, POLICY_RULES } from '../engine/options.ts'
 import { checkRange, formatAddress, parseAddress, parseServerUrl } from './address.ts'
 import { MAX_LISTENERS, milliseconds, routeSchema } from './route-schema.ts'
-import type { GatewayConfig, Listener } from './types.ts'
+import type { GatewayConfig, ListenerConfig } from './types.ts'
 import { boolean, checked, converted, mapOf, numberBy, numbersBy, oneOrMore, orShort, wholeNumber } from './values.ts'
 
 const KIB = 1024
@@ -28,7 +28,12 @@ const listener = v.pipe(
     }),
   ),
   v.transform(
-    ({ address, name = formatAddress(address), tls = [], ...rest }): Listener => ({ ...address, name, tls, ...rest }),
+    ({ address, name = formatAddress(address), tls = [], ...rest }): ListenerConfig => ({
+      ...address,
+      name,
+      tls,
+      ...rest,
+    }),
   ),
 )
 

@@ -1,10 +1,10 @@
 import { readFileSync, statSync } from 'node:fs'
-import { fail, type Place } from './error.ts'
+import { type FilePosition, fail } from './error.ts'
 
 const MAX_FILE_BYTES = 1024 * 1024
 
 /** Reads a UTF-8 file of bounded size. A failure is reported at `from`, the place that named the file. */
-export function readTextFile(file: string, from?: Place): string {
+export function readTextFile(file: string, from?: FilePosition): string {
   try {
     const stats = statSync(file)
     if (!stats.isFile()) throw new Error('it is not a regular file')

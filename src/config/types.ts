@@ -3,7 +3,7 @@
 
 export interface GatewayConfig {
   /** At least one. Default: 127.0.0.1:8080. */
-  listen: Listener[]
+  listen: ListenerConfig[]
   /** Metrics, health and the status page. Off unless set. */
   admin?: Address
   /** Processes that serve requests. Default 1; `auto` in a file is one a core. */
@@ -12,7 +12,7 @@ export interface GatewayConfig {
   trustedProxies: string[]
   limits: Limits
   log: Log
-  upstreams: Record<string, Upstream>
+  upstreams: Record<string, UpstreamConfig>
   routes: Route[]
 }
 
@@ -22,7 +22,7 @@ export interface Address {
   port: number
 }
 
-export interface Listener extends Address {
+export interface ListenerConfig extends Address {
   /** What a route's `listeners` calls it. Default: `host:port`. */
   name: string
   /** Empty means plain HTTP. The first certificate that covers the client's SNI name is used, or else the first of all. */
@@ -67,9 +67,9 @@ export interface Log {
 }
 
 /** Routes that name the same upstream share its budget, breakers and queue. */
-export interface Upstream {
+export interface UpstreamConfig {
   /** At least one. */
-  servers: Server[]
+  servers: ServerConfig[]
   /** Requests in flight at once, divided among the workers and rounded up. */
   concurrency?: number
   /** Without `concurrency`, a limit is found under overload unless this is `false`. */
@@ -84,7 +84,7 @@ export interface Upstream {
   tls: UpstreamTls
 }
 
-export interface Server {
+export interface ServerConfig {
   /** An origin with no path or final slash (`http://orders:8080`, `https://api.example`), or `unix:/path/to/socket`. */
   url: string
   /** Its share of traffic, a whole number. Default 1. */

@@ -1,13 +1,13 @@
 import { distance } from 'fastest-levenshtein'
 import * as v from 'valibot'
-import { ConfigError, MAX_PROBLEMS, type Place, type Problem } from './error.ts'
+import { ConfigError, type ConfigProblem, type FilePosition, MAX_PROBLEMS } from './error.ts'
 
 export type Path = (string | number)[]
 
 /** Finds where the value at `path`, or else the nearest thing around it, was written. */
-export type Locate = (path: Path) => Place
+export type Locate = (path: Path) => FilePosition
 
-export interface Fault {
+export interface InvalidValue {
   path: Path
   message: string
 }
@@ -28,8 +28,8 @@ export function validate<Schema extends v.GenericSchema>(
   )
 }
 
-export function placed(faults: Iterable<Fault>, locate: Locate): Problem[] {
-  const problems = new Map<string, Problem>()
+export function placed(faults: Iterable<InvalidValue>, locate: Locate): ConfigProblem[] {
+  const problems = new Map<string, ConfigProblem>()
   for (const fault of faults) {
     const message = `${formatPath(fault.path)}: ${fault.message}`
     if (!problems.has(message)) problems.set(message, { ...locate(fault.path), message })
@@ -62,7 +62,7 @@ function fitsInKind({ path, kind, issues }: v.BaseIssue<unknown>): boolean {
   return path ? !isListAsMap(path[0]) : kind !== 'schema' || (issues?.some(fitsInKind) ?? false)
 }
 
-function faultsOf(issue: v.BaseIssue<unknown>, parent: Path, root: v.GenericSchema): Fault[] {
+function faultsOf(issue: v.BaseIssue<unknown>, parent: Path, root: v.GenericSchema): InvalidValue[] {
   const path = [...parent, ...(issue.path ?? []).map(({ key }) => key as string | number)]
   const list = issue.path?.findIndex(isListAsMap) ?? -1
   if (list >= 0) return [{ path: path.slice(0, parent.length + list), message: `must be ${KINDS.Object}, not a list` }]

@@ -1,5 +1,5 @@
 import * as v from 'valibot'
-import type { Rule } from '../core/check.ts'
+import type { Rule } from '../base/check.ts'
 
 // Building blocks for files that people write. Quoted values and `${VAR}` both arrive as strings, so each takes one.
 

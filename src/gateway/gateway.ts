@@ -1,18 +1,24 @@
 import { lookup } from 'node:dns/promises'
+import { type Clock, systemClock } from '../base/clock.ts'
 import { formatAddress } from '../config/address.ts'
-import type { GatewayConfig, Listener as ListenerConfig, Route } from '../config/types.ts'
-import { type Clock, systemClock } from '../core/clock.ts'
-import type { Listener as EventListener } from '../core/events.ts'
-import { readCertificates } from './certificates.ts'
-import type { Access } from './handler.ts'
-import { KeyStores } from './key-stores.ts'
-import { Listener, type ListenerSetup } from './listener.ts'
-import { type Plan, planProxy, planResponse } from './plan.ts'
-import { routeSettings, upstreamSettings } from './policy.ts'
-import { TrustedProxies } from './proxies.ts'
-import { Router } from './router.ts'
-import type { ReplayRoom } from './upload.ts'
-import { type Resolver, readUpstreamTls, Upstream, type UpstreamSetup, type UpstreamSnapshot } from './upstream.ts'
+import type { GatewayConfig, ListenerConfig, Route } from '../config/types.ts'
+import type { Listener as EventListener } from '../engine/events.ts'
+import { KeyStores } from './proxy/key-stores.ts'
+import { routeSettings, upstreamSettings } from './proxy/policy.ts'
+import { type Plan, planProxy, planResponse } from './routing/plan.ts'
+import { Router } from './routing/router.ts'
+import { readCertificates } from './server/certificates.ts'
+import type { Access } from './server/handler.ts'
+import { type ListenerSetup, ListeningServer } from './server/listener.ts'
+import { TrustedProxies } from './server/proxies.ts'
+import type { ReplayRoom } from './server/upload.ts'
+import {
+  type Resolver,
+  readUpstreamTls,
+  Upstream,
+  type UpstreamSetup,
+  type UpstreamSnapshot,
+} from './upstream/upstream.ts'
 
 export interface GatewayOptions {
   /** Hears of every call, and of changes to breakers and budgets. Events are named after their upstream. */
@@ -54,7 +60,7 @@ export class Gateway {
   readonly #census = { connections: 0 }
   readonly #room: ReplayRoom = { eachBytes: 0, totalBytes: 0, usedBytes: 0 }
   readonly #keyStores = new KeyStores()
-  #listeners = new Map<string, Listener>()
+  #listeners = new Map<string, ListeningServer>()
   #upstreams = new Map<string, Upstream>()
   /** Listeners that a reload has removed, until they have drained. */
   #retired: Promise<unknown> = Promise.resolve()
@@ -148,8 +154,8 @@ export class Gateway {
   }
 
   /** Opens the addresses that are new, or none of them. */
-  async #listen(setups: ListenerSetup[]): Promise<Map<string, Listener>> {
-    const listeners = new Map<string, Listener>()
+  async #listen(setups: ListenerSetup[]): Promise<Map<string, ListeningServer>> {
+    const listeners = new Map<string, ListeningServer>()
     try {
       for (const [index, setup] of setups.entries()) {
         const key = keyOf(setup.config, index)
@@ -157,7 +163,7 @@ export class Gateway {
         if (running && (running.scheme === 'https') !== !!setup.certificates) {
           throw new Error(`turning TLS on or off at ${formatAddress(setup.config)} needs a restart`)
         }
-        const listener = running ?? new Listener(setup, this.#census)
+        const listener = running ?? new ListeningServer(setup, this.#census)
         if (!running) await listener.listen()
         listeners.set(key, listener)
       }

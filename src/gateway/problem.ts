@@ -1,8 +1,8 @@
 import { STATUS_CODES } from 'node:http'
-import type { Outcome, Reason } from '../core/failure.ts'
-import { RetryError } from '../core/retry-error.ts'
+import type { Outcome, Reason } from '../engine/failure.ts'
+import { RetryError } from '../engine/retry-error.ts'
 import { OVERLOADED, RETRY_AFTER } from '../http/headers.ts'
-import { isTimeout } from './policy.ts'
+import { isTimeout } from './proxy/policy.ts'
 
 /** An error that the gateway answers by itself. Its text is fixed, so that no internal address can get into it. */
 export interface Problem {

@@ -1,4 +1,4 @@
-import type { HeaderReader } from '../core/retry-after.ts'
+import type { HeaderReader } from '../failures/retry-after.ts'
 import { IDEMPOTENT_REPLAYED, OVERLOADED, RETRY_AFTER, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
 
 /** The status that a response should have, and the headers to set on it. */
@@ -8,7 +8,7 @@ export interface Amendment {
 }
 
 /** A whole response that the guard gives in the handler's place. */
-export interface Answer extends Amendment {
+export interface GuardAnswer extends Amendment {
   readonly body: string
 }
 
@@ -18,7 +18,7 @@ const TITLES: Record<number, string> = {
 }
 
 /** An RFC 9457 problem. */
-const problem = (status: number, detail: string, headers: Answer['headers']): Answer => ({
+const problem = (status: number, detail: string, headers: GuardAnswer['headers']): GuardAnswer => ({
   status,
   headers: { 'content-type': 'application/problem+json', ...headers },
   body: JSON.stringify({ title: TITLES[status], status, detail }),

@@ -1,9 +1,9 @@
-import { currentScope } from '../core/context.ts'
-import { Visit } from './visit.ts'
+import { currentScope } from '../scope/context.ts'
+import { RequestScope } from './request-scope.ts'
 
-export function currentVisit(): Visit | undefined {
+export function currentRequest(): RequestScope | undefined {
   let scope = currentScope()
-  while (scope && !(scope instanceof Visit)) scope = scope.parent
+  while (scope && !(scope instanceof RequestScope)) scope = scope.parent
   return scope
 }
 
@@ -14,7 +14,7 @@ export function currentVisit(): Visit | undefined {
  * @example
  * const rows = await collection.find(filter, { signal: requestSignal() }).toArray()
  */
-export const requestSignal = (): AbortSignal => (currentVisit() ?? new AbortController()).signal
+export const requestSignal = (): AbortSignal => (currentRequest() ?? new AbortController()).signal
 
 /**
  * Frees the request being handled from its deadline, so that it runs to its end. Call it before a write that stormless
@@ -26,8 +26,8 @@ export const requestSignal = (): AbortSignal => (currentVisit() ?? new AbortCont
  * await fetch(shipping, { method: 'POST', body })
  */
 export function liftDeadline(): void {
-  const visit = currentVisit()
-  if (!visit) return
-  visit.writesUnseen = true
-  visit.lift()
+  const scope = currentRequest()
+  if (!scope) return
+  scope.writesUnseen = true
+  scope.lift()
 }

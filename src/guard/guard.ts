@@ -1,21 +1,21 @@
-import { TokenBucket } from '../core/budget.ts'
-import { systemClock } from '../core/clock.ts'
-import type { Snapshot } from '../core/dependency.ts'
-import { emit, isHeard } from '../core/events.ts'
-import { AdaptiveQueue } from '../core/overload/adaptive-queue.ts'
-import { canPace, PacedQueue } from '../core/overload/paced-queue.ts'
-import { Queue } from '../core/queue.ts'
-import { type Answer, SHED, tooLate } from './answers.ts'
+import { systemClock } from '../base/clock.ts'
+import type { Snapshot } from '../engine/dependency.ts'
+import { emit, isHeard } from '../engine/events.ts'
+import { AdaptiveQueue } from '../limits/adaptive/adaptive-queue.ts'
+import { canPace, PacedQueue } from '../limits/adaptive/paced-queue.ts'
+import { TokenBucket } from '../limits/budget.ts'
+import { Queue } from '../limits/queue.ts'
+import { Admission } from './admission.ts'
+import { type GuardAnswer, SHED, tooLate } from './answers.ts'
 import { type GuardOptions, type GuardSettings, resolveGuardOptions } from './options.ts'
-import { Pass } from './pass.ts'
-import type { Visit } from './visit.ts'
+import type { RequestScope } from './request-scope.ts'
 
 /** Gets exactly one of these calls, at once or later, in the async context that it entered in. */
 export interface Entrant {
-  /** Run the handler, in the visit's scope. */
+  /** Run the handler, in the request's scope. */
   admit(): void
-  /** Send this instead. Like any response, it goes through `visit.respond`. */
-  refuse(answer: Answer): void
+  /** Send this instead. Like any response, it goes through `scope.respond`. */
+  refuse(answer: GuardAnswer): void
   /** While it was queued its caller left, or something else answered. */
   drop?(): void
 }
@@ -28,7 +28,7 @@ export class Guard {
   readonly queue: Queue
   readonly #budget: TokenBucket | false
   readonly #adapts: boolean
-  readonly #tooLate: Answer
+  readonly #tooLate: GuardAnswer
 
   constructor(options: GuardOptions = {}) {
     this.settings = resolveGuardOptions(options)
@@ -42,33 +42,33 @@ export class Guard {
   }
 
   /** A request may enter several guards in turn, such as the application's and then its route's. */
-  enter(visit: Visit, entrant: Entrant): void {
+  enter(scope: RequestScope, entrant: Entrant): void {
     const { clock, deadlineMs, minMs, budget } = this.settings
-    const isFirst = visit.budget === undefined
-    const now = isFirst ? visit.arrivedAt : clock.now()
+    const isFirst = scope.budget === undefined
+    const now = isFirst ? scope.arrivedAt : clock.now()
     // One failure is paid for once: from the first guard's budget, unless a later one was given its own.
-    if (isFirst || (budget !== undefined && visit.budget !== this.#budget)) {
-      visit.budget = this.#budget
-      if (this.#budget && !visit.isRetry) this.#budget.deposit(now)
+    if (isFirst || (budget !== undefined && scope.budget !== this.#budget)) {
+      scope.budget = this.#budget
+      if (this.#budget && !scope.isRetry) this.#budget.deposit(now)
     }
-    visit.shorten(visit.arrivedAt + deadlineMs)
-    const endsAt = visit.deadlineOn(clock)
-    if (endsAt < now + minMs) return entrant.refuse(this.turnAway(visit, 'deadline', now))
+    scope.shorten(scope.arrivedAt + deadlineMs)
+    const endsAt = scope.deadlineOn(clock)
+    if (endsAt < now + minMs) return entrant.refuse(this.turnAway(scope, 'deadline', now))
     // Without a deadline no wait is too long, so there is nothing to adapt to.
     const isCounted = (this.#adapts ? endsAt : this.queue.limit) < Infinity
     // A request that met this guard twice would wait for its own slot.
-    if (!isCounted || visit.passes?.some((pass) => pass.guard === this)) return entrant.admit()
-    const pass = new Pass(this, visit, entrant)
-    visit.passes ??= []
-    visit.passes.push(pass)
-    pass.start(endsAt - now, now)
+    if (!isCounted || scope.admissions?.some((admission) => admission.guard === this)) return entrant.admit()
+    const admission = new Admission(this, scope, entrant)
+    scope.admissions ??= []
+    scope.admissions.push(admission)
+    admission.start(endsAt - now, now)
   }
 
   /** Reports a refusal, and returns the answer to it. */
-  turnAway(visit: Visit, reason: 'deadline' | 'overloaded', now: number): Answer {
+  turnAway(scope: RequestScope, reason: 'deadline' | 'overloaded', now: number): GuardAnswer {
     const { name, onEvent } = this.settings
     if (isHeard(onEvent)) {
-      const waitedMs = now - visit.arrivedAt
+      const waitedMs = now - scope.arrivedAt
       const unstarted = { outcome: 'not-sent', attempts: 0, history: [], waitedMs, durationMs: waitedMs } as const
       emit(onEvent, { type: 'call', name, result: 'gave-up', reason, ...unstarted })
     }

@@ -1,8 +1,8 @@
-import type { BudgetOptions } from '../core/budget.ts'
-import { BOOLEAN, checkOptions, FINITE, POSITIVE, type Rule } from '../core/check.ts'
-import { type Clock, systemClock } from '../core/clock.ts'
-import type { Listener } from '../core/events.ts'
-import { BUDGET_RULES, POLICY_RULES } from '../core/options.ts'
+import { BOOLEAN, checkOptions, FINITE, POSITIVE, type Rule } from '../base/check.ts'
+import { type Clock, systemClock } from '../base/clock.ts'
+import type { Listener } from '../engine/events.ts'
+import { BUDGET_RULES, POLICY_RULES } from '../engine/options.ts'
+import type { BudgetOptions } from '../limits/budget.ts'
 
 export interface GuardOptions {
   /** Names the guard in events. Default `guard`. */

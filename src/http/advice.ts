@@ -1,4 +1,4 @@
-import type { Scope } from '../core/scope.ts'
+import type { Scope } from '../scope/scope.ts'
 import { RETRY_LATER, SHOULD_RETRY } from './headers.ts'
 
 /** Tells a caller not to retry the request that failed in this scope, and whether a batch job may bring it again. */

@@ -1,5 +1,5 @@
 // The headers of the wire protocol, in lower case.
-export { OVERLOADED, RETRY_LATER, SHOULD_RETRY } from '../core/classify-status.ts'
+export { OVERLOADED, RETRY_LATER, SHOULD_RETRY } from '../failures/classify-status.ts'
 
 export const REQUEST_TIMEOUT = 'request-timeout-ms'
 export const REQUEST_ATTEMPT = 'request-attempt'

@@ -1,4 +1,4 @@
-import type { HeaderReader } from '../core/retry-after.ts'
+import type { HeaderReader } from '../failures/retry-after.ts'
 import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
 
 const GRPC_TIMEOUT = 'grpc-timeout'

@@ -1,5 +1,5 @@
-import type { Attempt } from '../core/attempt.ts'
-import type { Safety } from '../core/work.ts'
+import type { Attempt } from '../engine/attempt.ts'
+import type { Safety } from '../engine/work.ts'
 import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
 
 /** How safe a request is to repeat. `method` is in upper case, and one that we do not know is unsafe. */

@@ -1,6 +1,6 @@
 import { within } from './within.ts'
 
-interface Entry {
+interface PendingWrite {
   write(): Promise<unknown>
   done(recorded: boolean): void
   giveUpAt: number
@@ -13,7 +13,7 @@ const MAX_ENTRIES = 10_000
 
 /** Writes that a store missed. They are tried one at a time, so that a store in trouble sees no storm. */
 export class Backlog {
-  readonly #entries: Entry[] = []
+  readonly #entries: PendingWrite[] = []
   #draining = false
 
   /** Resolves to whether the write happened in the end. Of a full backlog, the writes that are not urgent go first. */

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto'
-import { currentVisit } from '../guard/current.ts'
-import { claimInTransaction, claimWithLease, type Ending, type Hold } from './hold.ts'
+import { currentRequest } from '../guard/current.ts'
+import { claimInTransaction, claimWithLease, type Ending, type Lease } from './lease.ts'
 import type { KeySettings } from './options.ts'
 import { decode, deriveKey, encode, idOf, type Result, type Started } from './record.ts'
 import type { SqlClient } from './store.ts'
@@ -24,7 +24,7 @@ export interface UnknownOutcome extends Pick<Started, 'key' | 'request'> {
   deriveKey(step: string): string
 }
 
-export interface Work {
+export interface KeyedWork {
   scope: string
   key: string
   fingerprint: string
@@ -33,17 +33,19 @@ export interface Work {
   reconcile?(outcome: UnknownOutcome): Promise<Result | 'rerun' | undefined>
 }
 
-export type Refusal = 'running' | 'mismatch' | 'outcome-unknown' | 'store-down'
+export type KeyRefusal = 'running' | 'mismatch' | 'outcome-unknown' | 'store-down'
 
-export type Admission =
-  { kind: 'run'; run: Run } | { kind: 'replay'; result: Result } | { kind: 'refused'; reason: Refusal; cause?: unknown }
+export type KeyDecision =
+  | { kind: 'run'; run: KeyedRun }
+  | { kind: 'replay'; result: Result }
+  | { kind: 'refused'; reason: KeyRefusal; cause?: unknown }
 
 export function unknownOutcome(id: string, { key, request, at }: Started): UnknownOutcome {
   return { id, key, request, startedAt: new Date(at), deriveKey: (step) => deriveKey(id, step) }
 }
 
 /** Decides whether work may run under its key. Never rejects. */
-export async function admit(settings: KeySettings, work: Work): Promise<Admission> {
+export async function admit(settings: KeySettings, work: KeyedWork): Promise<KeyDecision> {
   const { key, fingerprint, request } = work
   const id = idOf(work.scope, key)
   const value = encode({ fingerprint, started: { key, request, at: Date.now() } })
@@ -53,7 +55,7 @@ export async function admit(settings: KeySettings, work: Work): Promise<Admissio
 
   try {
     const first = await tryClaim()
-    if (first.hold) return { kind: 'run', run: new Run(settings, work, id, first.hold) }
+    if (first.lease) return { kind: 'run', run: new KeyedRun(settings, work, id, first.lease) }
     const { record } = first
     if (!record) return { kind: 'refused', reason: 'running' }
 
@@ -69,10 +71,10 @@ export async function admit(settings: KeySettings, work: Work): Promise<Admissio
       : settings.rerun && ('rerun' as const)
     if (!verdict) return { kind: 'refused', reason: 'outcome-unknown' }
 
-    const { hold } = await tryClaim(record.owner)
-    if (!hold) return { kind: 'refused', reason: 'running' }
-    if (verdict === 'rerun') return { kind: 'run', run: new Run(settings, work, id, hold) }
-    await hold.finish(encode({ fingerprint, result: verdict }))
+    const { lease } = await tryClaim(record.owner)
+    if (!lease) return { kind: 'refused', reason: 'running' }
+    if (verdict === 'rerun') return { kind: 'run', run: new KeyedRun(settings, work, id, lease) }
+    await lease.finish(encode({ fingerprint, result: verdict }))
     return { kind: 'replay', result: verdict }
   } catch (cause) {
     settings.onError(cause)
@@ -81,17 +83,17 @@ export async function admit(settings: KeySettings, work: Work): Promise<Admissio
 }
 
 /** Work that holds its key. It must be ended by one call of `settle`, `cancel` or `abandon`. */
-export class Run {
+export class KeyedRun {
   readonly handle: KeyHandle
   readonly forgetsFailures: boolean
-  readonly #hold: Hold
+  readonly #lease: Lease
   readonly #fingerprint: string
   #released = false
 
-  constructor(settings: KeySettings, { key, fingerprint }: Work, id: string, hold: Hold) {
+  constructor(settings: KeySettings, { key, fingerprint }: KeyedWork, id: string, lease: Lease) {
     // The result is recorded, so it must be the work's own and not the mark of one impatient caller.
-    currentVisit()?.lift()
-    this.#hold = hold
+    currentRequest()?.lift()
+    this.#lease = lease
     this.#fingerprint = fingerprint
     this.forgetsFailures = settings.rerun || settings.transaction
     this.handle = {
@@ -100,7 +102,7 @@ export class Run {
       release: () => {
         this.#released = true
       },
-      transaction: hold.transaction ?? NO_TRANSACTION,
+      transaction: lease.transaction ?? NO_TRANSACTION,
     }
   }
 
@@ -110,19 +112,19 @@ export class Run {
   }
 
   async settle(result: Result, failed: boolean): Promise<Ending> {
-    if (this.keeps(failed)) return this.#hold.finish(encode({ fingerprint: this.#fingerprint, result }))
+    if (this.keeps(failed)) return this.#lease.finish(encode({ fingerprint: this.#fingerprint, result }))
     await this.cancel()
     return 'done'
   }
 
   /** Frees the key: the work never began. */
   cancel(): Promise<void> {
-    return this.#hold.release()
+    return this.#lease.release()
   }
 
   /** The work may or may not have happened. */
   abandon(): Promise<void> {
-    return this.#hold.abandon()
+    return this.#lease.abandon()
   }
 }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto'
-import { DAY_MS } from '../core/clock.ts'
+import { DAY_MS } from '../base/clock.ts'
 import { type UnknownOutcome, unknownOutcome } from './machine.ts'
 import { decode, encode, idOf, type Result, type Started } from './record.ts'
 import { type SettledResponse, settledResult } from './reply.ts'

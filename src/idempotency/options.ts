@@ -1,5 +1,5 @@
-import { BOOLEAN, FUNCTION, type Rule } from '../core/check.ts'
-import { DAY_MS } from '../core/clock.ts'
+import { BOOLEAN, FUNCTION, type Rule } from '../base/check.ts'
+import { DAY_MS } from '../base/clock.ts'
 import type { Store } from './store.ts'
 
 /** Options of both `idempotency()` and `runOnce()`. */

@@ -4,7 +4,7 @@ import { IDEMPOTENT_REPLAYED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.
 import { type ReplyHeaders, type Result, toBase64 } from './record.ts'
 
 /** A whole response, with header names in lower case. */
-export interface Reply {
+export interface WholeResponse {
   status: number
   headers: ReplyHeaders
   body: Uint8Array
@@ -36,9 +36,9 @@ const PROBLEMS = {
   'in-doubt': [503, 'This request may not have been committed. Send it again with the same Idempotency-Key', LATER],
 } satisfies Record<string, [number, string, ReplyHeaders?]>
 
-export type Problem = keyof typeof PROBLEMS
+export type KeyProblem = keyof typeof PROBLEMS
 
-export function problem(name: Problem, members?: object): Reply {
+export function problem(name: KeyProblem, members?: object): WholeResponse {
   const [status, title, headers]: [number, string, ReplyHeaders?] = PROBLEMS[name]
   return {
     status,
@@ -52,7 +52,7 @@ const CREDENTIALS =
 const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrade|content-length|date)$/
 
 /** Clients retry these statuses, which is no use once every retry gets the same answer. */
-export function asFinal(reply: Reply): Reply {
+export function asFinal(reply: WholeResponse): WholeResponse {
   const { status } = reply
   const invitesRetry = status >= 500 || status === 408 || status === 409 || status === 429
   const withdrawn = withdrawInvitation((name) => reply.headers[name])
@@ -60,7 +60,7 @@ export function asFinal(reply: Reply): Reply {
 }
 
 /** Headers that were set before the work began, such as a request id, are set afresh for a replay and so not kept. */
-export function toResult({ status, headers, body }: Reply, setBefore: ReplyHeaders = {}): Result {
+export function toResult({ status, headers, body }: WholeResponse, setBefore: ReplyHeaders = {}): Result {
   const kept: ReplyHeaders = {}
   for (const [name, value] of Object.entries(headers)) {
     const isOwn = `${value}` !== setBefore[name]?.toString()
@@ -70,7 +70,7 @@ export function toResult({ status, headers, body }: Reply, setBefore: ReplyHeade
 }
 
 /** Takes `result` over, headers included. */
-export function replay(result: Result): Reply {
+export function replay(result: Result): WholeResponse {
   if (result.kind !== 'response') return problem('not-kept', { originalStatus: 'status' in result && result.status })
   const { status, headers } = result
   headers[IDEMPOTENT_REPLAYED] = 'true'

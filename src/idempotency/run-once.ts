@@ -1,10 +1,10 @@
 import { Buffer } from 'node:buffer'
-import { checkOptions, FUNCTION, type Rule, TEXT } from '../core/check.ts'
-import { admit, type KeyHandle, type Refusal, type UnknownOutcome, type Work } from './machine.ts'
+import { checkOptions, FUNCTION, type Rule, TEXT } from '../base/check.ts'
+import { admit, type KeyedWork, type KeyHandle, type KeyRefusal, type UnknownOutcome } from './machine.ts'
 import { KEY_RULES, type KeyOptions, type KeySettings, keySettings } from './options.ts'
 import { canonicalJson, digest, type Result } from './record.ts'
 
-type Verdict<T> = { value: T } | 'rerun' | undefined
+type Reconciled<T> = { value: T } | 'rerun' | undefined
 
 export type RunOnceOptions<T> = KeyOptions & {
   /** What the key is unique within, such as a queue or a webhook's sender. */
@@ -13,7 +13,7 @@ export type RunOnceOptions<T> = KeyOptions & {
   /** If given, the same key with other input is refused. */
   input?: unknown
   /** Asked about an unknown outcome: `{ value }` if the work happened, `'rerun'` if not, or nothing. */
-  reconcile?(outcome: UnknownOutcome): Verdict<T> | Promise<Verdict<T>>
+  reconcile?(outcome: UnknownOutcome): Reconciled<T> | Promise<Reconciled<T>>
 } & ({ rerun: boolean } | { transaction: true })
 
 const MESSAGES = {
@@ -26,7 +26,7 @@ const MESSAGES = {
   'not-kept': 'ran before, but its value was too large to keep, or was not JSON',
   'rolled-back': 'had a failed statement in its transaction, so nothing was committed',
   'in-doubt': 'may not have been committed. Try again with the same key',
-} satisfies Record<Refusal, string> & Record<string, string>
+} satisfies Record<KeyRefusal, string> & Record<string, string>
 
 /**
  * Why `runOnce` has no value to give.
@@ -66,7 +66,7 @@ export async function runOnce<T>(options: RunOnceOptions<T>, work: (handle: KeyH
     throw new TypeError('Choose what follows a throw or a crash: `rerun: true` runs the work again, `false` never does')
   }
   const settings = keySettings(options)
-  const identity: Work = { scope, key, fingerprint: digest(['once', key], canonicalJson(input)) }
+  const identity: KeyedWork = { scope, key, fingerprint: digest(['once', key], canonicalJson(input)) }
   if (reconcile) {
     identity.reconcile = async (outcome) => {
       const verdict = await reconcile(outcome)

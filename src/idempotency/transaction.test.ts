@@ -5,7 +5,7 @@ import { serve as listen } from '../../test/support/http.ts'
 import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from '../../test/support/postgres.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
-import { idempotency } from '../adapters/node/idempotency.ts'
+import { idempotency } from '../frameworks/node/idempotency.ts'
 import { postgresStore, runOnce } from '../stores.ts'
 
 for (const bounced of [false, true]) {

@@ -1,4 +1,4 @@
-import { COUNT, checkOptions, FINITE, FRACTION, isObject, POSITIVE, type Rule } from '../core/check.ts'
+import { COUNT, checkOptions, FINITE, FRACTION, isObject, POSITIVE, type Rule } from '../base/check.ts'
 
 const FAULT_KINDS = ['error', 'drop', 'slow', 'hang', 'restart'] as const
 

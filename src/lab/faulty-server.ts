@@ -7,9 +7,9 @@ import {
   type ServerResponse,
 } from 'node:http'
 import { type AddressInfo, connect } from 'node:net'
+import { CLOCK, COUNT, checkOptions, FINITE, FUNCTION, type Rule, TEXT } from '../base/check.ts'
+import { systemClock } from '../base/clock.ts'
 import { formatAddress } from '../config/address.ts'
-import { CLOCK, COUNT, checkOptions, FINITE, FUNCTION, type Rule, TEXT } from '../core/check.ts'
-import { systemClock } from '../core/clock.ts'
 import { checkFault, type Fault } from './fault.ts'
 import { FaultyService, type FaultyServiceOptions } from './faulty-service.ts'
 

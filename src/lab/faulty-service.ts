@@ -1,5 +1,5 @@
-import { type Clock, systemClock } from '../core/clock.ts'
-import { type Link, List } from '../core/list.ts'
+import { type Clock, systemClock } from '../base/clock.ts'
+import { type Link, List } from '../base/list.ts'
 import { checkFault, covers, endOf, type Fault, startOf } from './fault.ts'
 
 /** One request. Exactly one of `answer` and `drop` is called, unless it hangs for ever. */

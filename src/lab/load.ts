@@ -1,4 +1,4 @@
-import { type Clock, systemClock } from '../core/clock.ts'
+import { type Clock, systemClock } from '../base/clock.ts'
 import { covers, endOf, type Period, startOf } from './fault.ts'
 
 /** A period in which calls come `times` as fast. */
@@ -21,14 +21,14 @@ export interface LoadOptions {
 }
 
 /** The calls that were due in one interval, however much later they ended. */
-export interface Tally {
+export interface IntervalCounts {
   calls: number
   succeeded: number
 }
 
 export interface LoadResult {
   readonly intervalMs: number
-  readonly tallies: Tally[]
+  readonly tallies: IntervalCounts[]
   calls: number
   succeeded: number
   /** Calls not made because of `maxPending`. They count as calls that did not succeed. */
@@ -37,7 +37,7 @@ export interface LoadResult {
   worstLagMs: number
 }
 
-export const emptyTallies = (durationMs: number, intervalMs: number): Tally[] =>
+export const emptyTallies = (durationMs: number, intervalMs: number): IntervalCounts[] =>
   Array.from({ length: Math.ceil(durationMs / intervalMs) }, () => ({ calls: 0, succeeded: 0 }))
 
 /** Makes one call, and says once whether it succeeded. */
@@ -62,7 +62,7 @@ export function startLoad(options: LoadOptions, send: Send, onEnd: (result: Load
   }
 
   function call(atMs: number): void {
-    const tally = tallies[Math.floor(atMs / intervalMs)] as Tally
+    const tally = tallies[Math.floor(atMs / intervalMs)] as IntervalCounts
     const index = result.calls++
     tally.calls++
     if (pending > maxPending) return void result.skipped++

@@ -2,7 +2,7 @@ import { covers, endOf, type Fault } from './fault.ts'
 import type { FaultyServer, ReceivedRequest } from './faulty-server.ts'
 import { runLoad } from './load.ts'
 import { Recorder } from './report/recorder.ts'
-import type { Figures, Timeline } from './report/types.ts'
+import type { RunFigures, Timeline } from './report/types.ts'
 
 export interface TrialPlan {
   readonly label: string
@@ -19,7 +19,7 @@ export interface TrialPlan {
 }
 
 export interface TrialResult {
-  readonly figures: Figures
+  readonly figures: RunFigures
   readonly timeline: Timeline
   /** Requests that came during the fault, for each call made during it. */
   readonly loadInFault: number

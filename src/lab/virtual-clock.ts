@@ -1,8 +1,8 @@
 import { setImmediate as promisesSettle } from 'node:timers/promises'
-import type { Clock } from '../core/clock.ts'
-import { Heap, type Scheduled } from '../core/heap.ts'
+import type { Clock } from '../base/clock.ts'
+import { Heap, type Scheduled } from '../base/heap.ts'
 
-interface Alarm extends Scheduled {
+interface VirtualTimer extends Scheduled {
   readonly callback: () => void
 }
 
@@ -14,7 +14,7 @@ interface Alarm extends Scheduled {
  * const result = await clock.run(policy({ clock }).retry(flakyOperation))
  */
 export class VirtualClock implements Clock {
-  readonly #alarms = new Heap<Alarm>()
+  readonly #alarms = new Heap<VirtualTimer>()
   #now = 0
 
   now(): number {

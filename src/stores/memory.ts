@@ -1,4 +1,4 @@
-import { COUNT, checkOptions } from '../core/check.ts'
+import { COUNT, checkOptions } from '../base/check.ts'
 import type { ReadyStore } from '../idempotency/store.ts'
 import { localStore, type Row, type Rows } from './local.ts'
 

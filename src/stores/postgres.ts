@@ -1,4 +1,4 @@
-import { checkOptions, TEXT } from '../core/check.ts'
+import { checkOptions, TEXT } from '../base/check.ts'
 import { TIMER_MS } from '../idempotency/options.ts'
 import {
   type Claim,

@@ -1,3 +1,7 @@
+import { checkOptions, TEXT } from '../base/check.ts'
+import { BUDGET_RULES } from '../engine/options.ts'
+import { TIMER_MS } from '../idempotency/options.ts'
+import { within } from '../idempotency/within.ts'
 import {
   BUDGET_DEFAULTS,
   type Budget,
@@ -5,11 +9,7 @@ import {
   DEPOSIT_SHARE,
   IDLE_REFILL_PER_MS,
   TokenBucket,
-} from '../core/budget.ts'
-import { checkOptions, TEXT } from '../core/check.ts'
-import { BUDGET_RULES } from '../core/options.ts'
-import { TIMER_MS } from '../idempotency/options.ts'
-import { within } from '../idempotency/within.ts'
+} from '../limits/budget.ts'
 import { checkClient, LUA_NOW, type RedisClient, script } from './redis-client.ts'
 
 export interface RedisBudgetOptions extends BudgetOptions {

@@ -20,14 +20,14 @@ interface IoRedis {
 /** A client or a cluster from node-redis or ioredis. */
 export type RedisClient = NodeRedis | IoRedis
 
-export type Server = RedisClient & {
+export type InspectableRedis = RedisClient & {
   info(): Promise<unknown>
 } & ({ configGet(pattern: string): Promise<object> } | { config(verb: 'GET', pattern: string): Promise<object> })
 
 interface Cluster {
-  nodes?(role: 'master'): Server[]
+  nodes?(role: 'master'): InspectableRedis[]
   masters?: unknown[]
-  nodeClient(node: unknown): Server | Promise<Server>
+  nodeClient(node: unknown): InspectableRedis | Promise<InspectableRedis>
 }
 
 export function checkClient(caller: string, client: RedisClient): void {
@@ -65,13 +65,13 @@ export function script<Reply>(source: string) {
 }
 
 /** A client for each server that holds keys: one, or all of a cluster's primaries. */
-export async function primaries(client: RedisClient): Promise<Server[]> {
+export async function primaries(client: RedisClient): Promise<InspectableRedis[]> {
   checkConnected(client)
   const cluster = client as unknown as Cluster
   if (cluster.masters) return Promise.all(cluster.masters.map((node) => cluster.nodeClient(node)))
-  if (!cluster.nodes) return [client as Server]
+  if (!cluster.nodes) return [client as InspectableRedis]
   // ioredis knows a cluster's nodes only once it has connected, which any command waits for.
-  await (client as Server).info()
+  await (client as InspectableRedis).info()
   return cluster.nodes('master')
 }
 

@@ -1,7 +1,7 @@
-import type { Server } from './redis-client.ts'
+import type { InspectableRedis } from './redis-client.ts'
 
 /** Rejects if the server is set up so that it may forget a write which it has confirmed. */
-export async function checkDurable(server: Server): Promise<void> {
+export async function checkDurable(server: InspectableRedis): Promise<void> {
   const info = String(await server.info())
   const syncing = await syncSettings(server)
   const mends = [
@@ -18,7 +18,7 @@ export async function checkDurable(server: Server): Promise<void> {
 }
 
 /** Names and values in turn. Only CONFIG shows these, and a server that withholds it gives none. */
-async function syncSettings(server: Server): Promise<string> {
+async function syncSettings(server: InspectableRedis): Promise<string> {
   const pattern = '*appendfsync*'
   try {
     const reply = await ('configGet' in server ? server.configGet(pattern) : server.config('GET', pattern))

@@ -1,4 +1,4 @@
-import { BOOLEAN, checkOptions, TEXT } from '../core/check.ts'
+import { BOOLEAN, checkOptions, TEXT } from '../base/check.ts'
 import type { KeyRecord, ReadyStore } from '../idempotency/store.ts'
 import { checkClient, LUA_NOW, primaries, type RedisClient, script } from './redis-client.ts'
 import { checkDurable } from './redis-durability.ts'

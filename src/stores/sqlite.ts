@@ -1,4 +1,4 @@
-import { checkOptions, TEXT } from '../core/check.ts'
+import { checkOptions, TEXT } from '../base/check.ts'
 import { TIMER_MS } from '../idempotency/options.ts'
 import { checkFormat, FORMAT, type ReadyStore } from '../idempotency/store.ts'
 import { localStore, type Row, type Rows } from './local.ts'

@@ -1,7 +1,7 @@
-import type { CallReport } from '../core/events.ts'
-import type { Reason } from '../core/failure.ts'
+import type { CallReport } from '../engine/events.ts'
+import type { Reason } from '../engine/failure.ts'
 
-export type Result = CallReport['result']
+export type CallResult = CallReport['result']
 
 /** What a number of calls came to. Plain data, so it can travel between processes. */
 export interface CallCounts {
@@ -9,7 +9,7 @@ export interface CallCounts {
   attempts: number
   /** Attempts after a call's first. */
   retries: number
-  results: Record<Result, number>
+  results: Record<CallResult, number>
   /** Of the calls that gave up. */
   reasons: Record<Reason, number>
   /** Writes that gave up or were cancelled, and may have taken effect. */
@@ -35,7 +35,7 @@ export const noCalls = (): CallCounts => ({
 })
 
 /** To the engine a 500 is an answer like any other. To an operator it is an error. */
-export const resultOf = ({ result, history }: CallReport): Result =>
+export const resultOf = ({ result, history }: CallReport): CallResult =>
   result === 'success' && (history[history.length - 1]?.status ?? 0) >= 500 ? 'error' : result
 
 /** A caller whose own timeout is the shorter one cancels a write that hangs, and is left in the same doubt. */

@@ -1,6 +1,6 @@
 // Text that is safe in a log line or a label: few distinct values, and nothing that a request carried.
-import { isObject } from '../core/check.ts'
-import type { AttemptRecord } from '../core/events.ts'
+import { isObject } from '../base/check.ts'
+import type { AttemptRecord } from '../engine/events.ts'
 
 /** OpenTelemetry's word for a value that is not told apart. */
 export const OTHER = '_OTHER'

@@ -1,9 +1,9 @@
-import { CLOCK, checkOptions, isObject, POSITIVE, type Rule } from '../core/check.ts'
-import { type Clock, DAY_MS, systemClock } from '../core/clock.ts'
-import type { PolicyEvent } from '../core/events.ts'
+import { CLOCK, checkOptions, isObject, POSITIVE, type Rule } from '../base/check.ts'
+import { type Clock, DAY_MS, systemClock } from '../base/clock.ts'
+import type { PolicyEvent } from '../engine/events.ts'
 import { OTHER } from './labels.ts'
 import { subscribe } from './subscribe.ts'
-import { type Change, changeLine, type Line, replicaOf, Summary, subjectOf } from './summary.ts'
+import { type Change, changeLine, type LogLine, replicaOf, Summary, subjectOf } from './summary.ts'
 
 /** pino's way of logging, which Fastify's and Bunyan's loggers share. */
 export interface Logger {
@@ -62,7 +62,7 @@ export function eventLogger(options: LogOptions = {}): EventLogger {
   let startedAt = 0
   let cancelTimer = () => {}
 
-  function write({ level, fields, message }: Line): void {
+  function write({ level, fields, message }: LogLine): void {
     try {
       // A name may hold anything, and must not be able to start a line of its own.
       if (logger === console) console[level](`stormless: ${JSON.stringify(message).slice(1, -1)}`)

@@ -1,5 +1,5 @@
 import type { Meter, ObservableCallback } from '@opentelemetry/api'
-import type { PolicyEvent } from '../core/events.ts'
+import type { PolicyEvent } from '../engine/events.ts'
 import { DURATION_BOUNDS_MS, isUnknownWrite, resultOf } from './counts.ts'
 import { firstFewNames, OTHER } from './labels.ts'
 

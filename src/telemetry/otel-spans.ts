@@ -1,5 +1,5 @@
 import { type Attributes, context, type Span, SpanKind, SpanStatusCode, type Tracer, trace } from '@opentelemetry/api'
-import type { AttemptRecord, CallReport } from '../core/events.ts'
+import type { AttemptRecord, CallReport } from '../engine/events.ts'
 import { resultOf } from './counts.ts'
 import { causeOf, OTHER } from './labels.ts'
 

@@ -1,5 +1,5 @@
 import { type MeterProvider, metrics, type TracerProvider, trace } from '@opentelemetry/api'
-import { COUNT, checkOptions, isObject, type Rule } from '../core/check.ts'
+import { COUNT, checkOptions, isObject, type Rule } from '../base/check.ts'
 import { recordMetrics } from './otel-metrics.ts'
 import { recordSpans } from './otel-spans.ts'
 import { subscribe } from './subscribe.ts'

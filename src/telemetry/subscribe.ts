@@ -1,6 +1,6 @@
 import { channel } from 'node:diagnostics_channel'
-import { checkOptions, FUNCTION } from '../core/check.ts'
-import { type Listener, notify, type PolicyEvent } from '../core/events.ts'
+import { checkOptions, FUNCTION } from '../base/check.ts'
+import { type Listener, notify, type PolicyEvent } from '../engine/events.ts'
 
 // Node forgets a channel, subscribers and all, once nothing refers to it.
 const events = channel('stormless')

@@ -1,10 +1,10 @@
-import type { BreakerEvent, BudgetEvent, CallReport } from '../core/events.ts'
+import type { BreakerEvent, BudgetEvent, CallReport } from '../engine/events.ts'
 import { addUp, type CallCounts, countCall, noCalls, resultOf, withoutZeros } from './counts.ts'
 import { causeOf, OTHER } from './labels.ts'
 
 export type Change = BreakerEvent | BudgetEvent
 
-export interface Line {
+export interface LogLine {
   readonly level: 'info' | 'warn'
   readonly fields: Record<string, unknown>
   readonly message: string
@@ -18,7 +18,7 @@ const isTrouble = ({ state }: Change) => state === 'open' || state === 'empty'
 const listed = (counts: object) => Object.entries(counts).map((entry) => entry.join(': '))
 const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`
 
-export function changeLine(change: Change): Line {
+export function changeLine(change: Change): LogLine {
   const { type, name, ...fields } = change
   return {
     level: isTrouble(change) ? 'warn' : 'info',
@@ -69,7 +69,7 @@ export class Summary {
     this.#changesHeld += other.#changesHeld
   }
 
-  line(intervalMs: number): Line {
+  line(intervalMs: number): LogLine {
     const { calls, attempts, retries, results, unknownWrites } = this.counts
     const reasons = withoutZeros(this.counts.reasons)
     const causes = Object.fromEntries(this.#causes)

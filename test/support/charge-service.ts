@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto'
 import { appendFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { idempotency } from '../../src/adapters/node/idempotency.ts'
+import { idempotency } from '../../src/frameworks/node/idempotency.ts'
 import { seededRandom } from '../../src/lab/random.ts'
 import { openStore } from '../../src/stores/open.ts'
 

@@ -1,16 +1,16 @@
 // A service with a queue that no one can see, behind a guard or a gateway, on the virtual clock. The simulator's parts
 // are wired by hand, since scenario files cannot say that some requests need no worker, or that callers wait for answers.
-import { Dependency } from '../../src/core/dependency.ts'
-import { resolveOptions } from '../../src/core/options.ts'
+import { Dependency } from '../../src/engine/dependency.ts'
+import { resolveOptions } from '../../src/engine/options.ts'
 import { Guard } from '../../src/guard/guard.ts'
 import { FaultyService } from '../../src/lab/faulty-service.ts'
 import { startLoad } from '../../src/lab/load.ts'
 import { seededRandom } from '../../src/lab/random.ts'
 import { newCall } from '../../src/lab/simulator/caller.ts'
-import { Gateway } from '../../src/lab/simulator/gateway.ts'
+import { SimulatedGateway } from '../../src/lab/simulator/gateway.ts'
 import { defaultGateway } from '../../src/lab/simulator/gateway-spec.ts'
 import { Network } from '../../src/lab/simulator/network.ts'
-import { Server } from '../../src/lab/simulator/server.ts'
+import { SimulatedServer } from '../../src/lab/simulator/server.ts'
 import { VirtualClock } from '../../src/lab/virtual-clock.ts'
 
 const usual = defaultGateway()
@@ -38,8 +38,8 @@ export function play(story, { front, adaptive = true, clients = 1, seed }) {
       guard: front === 'guard' ? new Guard({ clock, adaptive, deadlineMs: ownDeadlineMs }) : undefined,
       calls: [],
     })
-    const server = new Server({ clock, network, workers: service, tally: {}, boot })
-    return front === 'guard' ? server : new Gateway(spec, [server], network, { clock, random })
+    const server = new SimulatedServer({ clock, network, workers: service, tally: {}, boot })
+    return front === 'guard' ? server : new SimulatedGateway(spec, [server], network, { clock, random })
   })
   const to = { receive: (request) => fronts[Math.floor(random() * instances)].receive(request) }
 

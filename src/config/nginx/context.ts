@@ -1,7 +1,7 @@
 import type { RouteInput } from '../schema.ts'
+import type { Block } from './block.ts'
 import type { Notes } from './notes.ts'
 import type { Pattern } from './regex.ts'
-import type { Scope } from './scope.ts'
 import type { Upstreams } from './upstreams.ts'
 import type { Bindings } from './variables.ts'
 
@@ -17,17 +17,17 @@ export interface Translation {
 
 /** A `location`, or the part of a `server` that no location covers. */
 export interface Location extends Translation {
-  scope: Scope
+  scope: Block
   match: Pick<RouteInput, 'path' | 'exact' | 'regex' | 'ignoreCase' | 'beforeRegex'>
   pattern?: Pattern
   bindings: Bindings
 }
 
 /** What goes before a redirect's path to make it absolute. */
-function redirectOrigin(scope: Scope): string {
+function redirectOrigin(scope: Block): string {
   if (!scope.flag('absolute_redirect', true)) return ''
   return scope.flag('port_in_redirect', true) ? '$(origin)' : '$(scheme)://$(hostname)'
 }
 
-export const absolute = (scope: Scope, target: string) =>
+export const absolute = (scope: Block, target: string) =>
   /^(\/|\$\((target|path)\))/.test(target) ? redirectOrigin(scope) + target : target

@@ -1,6 +1,6 @@
 export type Context = 'main' | 'events' | 'http' | 'server' | 'location' | 'upstream'
 
-export interface Rule {
+export interface DirectiveRule {
   contexts: Context[]
   minArgs: number
   maxArgs: number
@@ -14,13 +14,13 @@ export interface Rule {
 const ANY: Context[] = ['http', 'server', 'location']
 const SITE: Context[] = ['http', 'server']
 
-const rules = new Map<string, Rule[]>()
+const rules = new Map<string, DirectiveRule[]>()
 
 /**
  * Each entry is `name`, `name:ARGS` or `name:MIN-MAX` (one argument if not given), and a final `*` if it may repeat.
  * Even ignored directives have their arguments counted, or a lost ";" would let one swallow the line after it.
  */
-function define(contexts: Context[], entries: string, extra: Pick<Rule, 'block' | 'dropped'> = {}): void {
+function define(contexts: Context[], entries: string, extra: Pick<DirectiveRule, 'block' | 'dropped'> = {}): void {
   for (const [, name = '', min = 1, max = min, star] of entries.matchAll(/(\w+)(?::(\d+)(?:-(\d+))?)?(\*)?/g)) {
     const rule = { contexts, minArgs: +min, maxArgs: +max, repeats: Boolean(star), ...extra }
     rules.set(name, [...(rules.get(name) ?? []), rule])
@@ -101,7 +101,7 @@ define(ANY, 'client_body_timeout proxy_send_timeout send_timeout', {
   dropped: 'one idle limit, taken from proxy_read_timeout, covers both directions',
 })
 
-export const RULES: ReadonlyMap<string, Rule[]> = rules
+export const RULES: ReadonlyMap<string, DirectiveRule[]> = rules
 
 /** Directives that are not supported, but may be given the value that switches them off. */
 export const INERT_VALUES: ReadonlyMap<string, string> = new Map([

@@ -2,7 +2,7 @@ import { fail } from '../error.ts'
 import { CONNECTION_HEADERS } from '../route-schema.ts'
 import type { RouteInput } from '../schema.ts'
 import { absolute, type Location } from './context.ts'
-import type { Target } from './upstreams.ts'
+import type { ProxyPass } from './upstreams.ts'
 import { literal, onTheWire, toTemplate } from './variables.ts'
 
 const HIDDEN = [
@@ -11,7 +11,7 @@ const HIDDEN = [
   ...['buffering', 'charset', 'expires', 'limit-rate', 'redirect'].map((name) => `x-accel-${name}`),
 ]
 
-export function requestHeaders(location: Location, target: Target): Partial<RouteInput> {
+export function requestHeaders(location: Location, target: ProxyPass): Partial<RouteInput> {
   const { scope, bindings, upgradeVariables } = location
   const headers = new Map<string, string>()
   const upgrading = new Set<string>()
@@ -55,7 +55,10 @@ export function addedHeaders({ scope, bindings }: Location): RouteInput['addHead
 }
 
 /** `proxy_redirect`, whose default undoes what `proxy_pass` did to the URL. */
-export function locationRewrites({ scope, match, bindings }: Location, target: Target): RouteInput['rewriteLocation'] {
+export function locationRewrites(
+  { scope, match, bindings }: Location,
+  target: ProxyPass,
+): RouteInput['rewriteLocation'] {
   const url = target.directive.args[0] ?? ''
   const prefix = literal(onTheWire(match.path ?? match.exact ?? ''))
   const undo = target.uri ? { from: url, to: absolute(scope, prefix) } : { from: `${url}/`, to: absolute(scope, '/') }

@@ -1,6 +1,6 @@
 import type { GatewayInput } from '../schema.ts'
+import type { Block } from './block.ts'
 import type { Directive } from './parse.ts'
-import type { Scope } from './scope.ts'
 import { count, size, time } from './units.ts'
 
 const HEADER_BYTES = 4 * 8192
@@ -8,7 +8,7 @@ const KEEP_ALIVE_MS = 75_000
 const CONNECTIONS = 10_000
 
 /** nginx sets these for each server and the gateway once, so the most generous applies. */
-export function limitsOf(main: Scope, servers: Scope[]): GatewayInput['limits'] {
+export function limitsOf(main: Block, servers: Block[]): GatewayInput['limits'] {
   const largest = (name: string, read: (directive: Directive) => number, otherwise = 0) =>
     servers.reduce((most, server) => {
       const directive = server.one(name)

@@ -1,5 +1,6 @@
 import { fail, formatPlace } from '../error.ts'
 import type { RouteInput } from '../schema.ts'
+import type { Block } from './block.ts'
 import { absolute, type Location, type Translation } from './context.ts'
 import { addedHeaders, hiddenHeaders, locationRewrites, requestHeaders } from './headers.ts'
 import type { Directive } from './parse.ts'
@@ -7,20 +8,19 @@ import { upstreamPath } from './paths.ts'
 import { translateRegex } from './regex.ts'
 import { noFiles, returned } from './responses.ts'
 import { retryPolicy } from './retries.ts'
-import type { Scope } from './scope.ts'
 import { size } from './units.ts'
 import { parseTarget } from './upstreams.ts'
 import { literal, onTheWire } from './variables.ts'
 
 export interface PlacedRoute {
   route: RouteInput
-  scope: Scope
+  scope: Block
 }
 
 const MAX_BODY_BYTES = 1024 * 1024
 
 /** A server's routes. They cover every path, since in nginx a request never falls through to another server. */
-export function* serverRoutes(server: Scope, translation: Translation): Generator<PlacedRoute> {
+export function* serverRoutes(server: Block, translation: Translation): Generator<PlacedRoute> {
   const constants = new Map([['server_name', server.value('server_name')?.replace(/^\./, '').toLowerCase() ?? '']])
   const underscores = server.flag('underscores_in_headers', false) || !server.flag('ignore_invalid_headers', true)
   const bindings = { constants, groups: [], underscores }
@@ -54,7 +54,7 @@ export function* serverRoutes(server: Scope, translation: Translation): Generato
   }
 }
 
-function locationOf(scope: Scope, server: Location): Location {
+function locationOf(scope: Block, server: Location): Location {
   const { directive } = scope
   const [first = '', second] = directive.args
   const [, modifier = '', text = ''] =

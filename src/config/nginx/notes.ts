@@ -1,4 +1,4 @@
-import { formatPlace, type Place } from '../error.ts'
+import { type FilePosition, formatPlace } from '../error.ts'
 
 export interface Note {
   /** `tuning`: a directive that has no effect here. `difference`: behaviour that changes. `hazard`: a risk in the file. */
@@ -12,7 +12,7 @@ export interface Note {
 export class Notes {
   readonly #notes = new Map<string, { kind: Note['kind']; places: Set<string> }>()
 
-  add(kind: Note['kind'], place: Place | undefined, message: string): void {
+  add(kind: Note['kind'], place: FilePosition | undefined, message: string): void {
     const note = this.#notes.get(message) ?? { kind, places: new Set() }
     if (place) note.places.add(formatPlace(place))
     this.#notes.set(message, note)

@@ -1,6 +1,6 @@
-import { fail, type Place } from '../error.ts'
+import { type FilePosition, fail } from '../error.ts'
 
-export interface Directive extends Required<Place> {
+export interface Directive extends Required<FilePosition> {
   name: string
   args: string[]
   block?: Directive[]

@@ -3,13 +3,13 @@ import type { RouteInput } from '../schema.ts'
 import type { Location } from './context.ts'
 import type { Directive } from './parse.ts'
 import { escapeRegex, translateRegex } from './regex.ts'
-import type { Target } from './upstreams.ts'
+import type { ProxyPass } from './upstreams.ts'
 import { literal, onTheWire, toTemplate } from './variables.ts'
 
-type Rule = Exclude<RouteInput['rewrite'], string | undefined>[number]
+type RewriteInput = Exclude<RouteInput['rewrite'], string | undefined>[number]
 
 /** Which path the upstream gets, from the URI part of `proxy_pass` and any `rewrite … break`. */
-export function upstreamPath(location: Location, target: Target): Pick<RouteInput, 'rewrite' | 'sendPath'> {
+export function upstreamPath(location: Location, target: ProxyPass): Pick<RouteInput, 'rewrite' | 'sendPath'> {
   const { match, scope } = location
   const { uri, directive } = target
   const rules = scope.own('rewrite').map((rewrite) => rewriteRule(location, rewrite))
@@ -26,7 +26,7 @@ export function upstreamPath(location: Location, target: Target): Pick<RouteInpu
   return { rewrite: [...rules, { regex: `^${escapeRegex(prefix)}(.*)`, to: `${literal(uri)}$(1)` }] }
 }
 
-function rewriteRule({ bindings }: Location, directive: Directive): Rule {
+function rewriteRule({ bindings }: Location, directive: Directive): RewriteInput {
   const [pcre = '', replacement = '', flag] = directive.args
   if (flag !== 'break' || /^(https?:\/\/|\$scheme)/.test(replacement)) {
     fail(directive, 'only "rewrite … break" to a path is supported; redirect with "return"')
@@ -45,7 +45,7 @@ function rewriteRule({ bindings }: Location, directive: Directive): Rule {
 }
 
 /** With a variable in it, the URI is the whole of what is sent, query included. */
-function variableUri({ pattern, bindings }: Location, { uri, directive }: Target): Rule {
+function variableUri({ pattern, bindings }: Location, { uri, directive }: ProxyPass): RewriteInput {
   const template = toTemplate(directive, uri, bindings)
   const keepsQuery = /(\$\(search\)|\?\$\(query\))$/.exec(template)
   const [path = '', ...query] = template.slice(0, keepsQuery?.index).split('?')

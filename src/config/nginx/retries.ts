@@ -1,4 +1,4 @@
-import { POLICY_DEFAULTS } from '../../core/options.ts'
+import { POLICY_DEFAULTS } from '../../engine/options.ts'
 import { fail } from '../error.ts'
 import type { RouteInput } from '../schema.ts'
 import type { Location } from './context.ts'

@@ -3,26 +3,26 @@ import { fail } from '../error.ts'
 import { MAX_LISTENERS } from '../route-schema.ts'
 import type { ListenerInput } from '../schema.ts'
 import type { Address, KeyPair } from '../types.ts'
+import type { Block } from './block.ts'
 import type { Translation } from './context.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
-import type { Scope } from './scope.ts'
 import { pemFile } from './upstreams.ts'
 
 /** One address, and the servers that listen on it. */
 export interface Socket extends Address {
   name: string
   directive: Directive
-  servers: Set<Scope>
+  servers: Set<Block>
   /** Takes the requests whose host no server names. */
-  fallback: Scope
+  fallback: Block
   flags: Set<string>
 }
 
 const FLAGS = ['default_server', 'ssl', 'http2']
 const SOCKET_TUNING = /^(bind|deferred|reuseport|ipv6only=on|(backlog|fastopen|rcvbuf|sndbuf|so_keepalive)=.+)$/
 
-export function socketsOf(servers: Scope[], notes: Notes): Socket[] {
+export function socketsOf(servers: Block[], notes: Notes): Socket[] {
   const sockets = new Map<string, Socket>()
   for (const server of servers) {
     const listens = server.own('listen')
@@ -85,7 +85,7 @@ export function listenerOf(
   }
 }
 
-function keyPairs(server: Scope, directory: string): KeyPair[] {
+function keyPairs(server: Block, directory: string): KeyPair[] {
   return server.all('ssl_certificate').map((directive, index) => {
     const cert = pemFile(directive, directory)
     const key = pemFile(server.all('ssl_certificate_key')[index], directory)
@@ -94,9 +94,9 @@ function keyPairs(server: Scope, directory: string): KeyPair[] {
 }
 
 /** The hosts for which `socket` chooses each of its servers. A name that two of them claim goes to the first. */
-export function hostsOn({ servers, fallback }: Socket, notes: Notes): Map<Scope, string[]> {
+export function hostsOn({ servers, fallback }: Socket, notes: Notes): Map<Block, string[]> {
   const claimed = new Set<string>()
-  const hosts = new Map<Scope, string[]>()
+  const hosts = new Map<Block, string[]>()
   for (const server of servers) {
     const own = new Set<string>()
     for (const directive of server.own('server_name')) {

@@ -1,6 +1,6 @@
 import type { Path } from '../validate.ts'
+import type { Block } from './block.ts'
 import type { Directive } from './parse.ts'
-import type { Scope } from './scope.ts'
 
 // The schema finds faults in the translation. These lead back to the line that caused one.
 
@@ -15,7 +15,7 @@ const DIRECTIVE_OF: Record<string, string> = {
   rewriteLocation: 'proxy_redirect',
 }
 
-export function routeSource(scope: Scope | undefined, [field = '', item]: Path): Directive | undefined {
+export function routeSource(scope: Block | undefined, [field = '', item]: Path): Directive | undefined {
   const written = scope?.all(DIRECTIVE_OF[field] ?? '') ?? []
   const exact = written.find(({ args }, index) => item === index || item === args[0]?.toLowerCase())
   return exact ?? written[0] ?? scope?.directive

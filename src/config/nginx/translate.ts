@@ -1,13 +1,13 @@
-import type { Source } from '../document.ts'
+import type { ParsedDocument } from '../document.ts'
 import { fail } from '../error.ts'
 import type { GatewayInput } from '../schema.ts'
 import type { Path } from '../validate.ts'
+import { type Block, mainScope } from './block.ts'
 import type { Translation } from './context.ts'
 import { configDirectory, readWithIncludes } from './include.ts'
 import { limitsOf } from './limits.ts'
 import { type PlacedRoute, serverRoutes } from './locations.ts'
 import { type Note, Notes } from './notes.ts'
-import { mainScope, type Scope } from './scope.ts'
 import { hostsOn, listenerOf, type Socket, socketsOf } from './servers.ts'
 import { routeSource, serverSource } from './sources.ts'
 import { count } from './units.ts'
@@ -24,7 +24,7 @@ const ALWAYS = [
 ]
 
 /** Reads an nginx file, whole or an excerpt, as the configuration that a YAML file would hold. */
-export function readNginx(file: string): Source & { data: GatewayInput; notes: Note[] } {
+export function readNginx(file: string): ParsedDocument & { data: GatewayInput; notes: Note[] } {
   const notes = new Notes()
   const main = mainScope(readWithIncludes(file, notes), file, notes)
   const [http] = main.children('http')
@@ -62,9 +62,9 @@ export function readNginx(file: string): Source & { data: GatewayInput; notes: N
   }
 }
 
-function routesOf(servers: Scope[], sockets: Socket[], translation: Translation): PlacedRoute[] {
+function routesOf(servers: Block[], sockets: Socket[], translation: Translation): PlacedRoute[] {
   let characters = 0
-  const spend = (scope: Scope, amount: number) => {
+  const spend = (scope: Block, amount: number) => {
     characters += amount
     if (characters > MAX_EXPANDED_CHARACTERS) fail(scope.directive, 'the configuration expands to more than 16 MiB')
   }
@@ -104,7 +104,7 @@ function routesOf(servers: Scope[], sockets: Socket[], translation: Translation)
  * Any other map is harmless until its variable is used, which is then refused as unknown. The usual name needs no map,
  * since a site's file leaves that to nginx.conf.
  */
-function upgradeVariables(http: Scope, notes: Notes): Set<string> {
+function upgradeVariables(http: Block, notes: Notes): Set<string> {
   const variables = new Set(['$connection_upgrade'])
   for (const directive of http.own('map')) {
     const [source, variable = ''] = directive.args
@@ -118,12 +118,12 @@ function upgradeVariables(http: Scope, notes: Notes): Set<string> {
   return variables
 }
 
-function workers(main: Scope): number | string | undefined {
+function workers(main: Block): number | string | undefined {
   const directive = main.one('worker_processes')
   return directive && (directive.args[0] === 'auto' ? 'auto' : count(directive))
 }
 
-function logsAccess(servers: Scope[], notes: Notes): boolean {
+function logsAccess(servers: Block[], notes: Notes): boolean {
   const scopes = servers.flatMap((server) => [server, ...server.children('location')])
   const logs = [...new Set(scopes.flatMap((scope) => scope.all('access_log')))]
   const on = logs.some(({ args }) => args[0] !== 'off')

@@ -1,4 +1,4 @@
-import { DAY_MS } from '../../core/clock.ts'
+import { DAY_MS } from '../../base/clock.ts'
 import { fail } from '../error.ts'
 import type { Directive } from './parse.ts'
 

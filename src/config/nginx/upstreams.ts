@@ -1,13 +1,13 @@
 import { resolve } from 'node:path'
 import { fail, formatPlace } from '../error.ts'
 import type { UpstreamInput } from '../schema.ts'
+import type { Block } from './block.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
-import type { Scope } from './scope.ts'
 import { count, time } from './units.ts'
 
 /** A `proxy_pass` URL, taken apart. */
-export interface Target {
+export interface ProxyPass {
   directive: Directive
   scheme: 'http' | 'https'
   /** An upstream's name, `host:port` or `unix:/path`. */
@@ -17,7 +17,7 @@ export interface Target {
   uri: string
 }
 
-export function parseTarget(directive: Directive): Target {
+export function parseTarget(directive: Directive): ProxyPass {
   const url = directive.args[0] ?? ''
   const [, protocol, socket, name, uri = ''] = /^(https?):\/\/(?:(unix:[^:$]+):?|([^/$?]+))(.*)$/is.exec(url) ?? []
   const authority = socket ?? name
@@ -29,7 +29,7 @@ export function parseTarget(directive: Directive): Target {
   return { directive, scheme, authority, host, uri }
 }
 
-interface Member {
+interface UpstreamMember {
   address: string
   weight?: number
   backup?: true
@@ -38,13 +38,13 @@ interface Member {
 /** nginx sets TLS and the connect timeout on a location, so one of its upstreams may become several of ours. */
 export class Upstreams {
   readonly used = new Map<string, { upstream: UpstreamInput; directive: Directive }>()
-  readonly #groups = new Map<string, { members: Member[]; directive: Directive }>()
+  readonly #groups = new Map<string, { members: UpstreamMember[]; directive: Directive }>()
   readonly #names = new Map<string, string>()
   readonly #notes: Notes
   readonly #directory: string
   #servers = 0
 
-  constructor(http: Scope, notes: Notes, directory: string) {
+  constructor(http: Block, notes: Notes, directory: string) {
     this.#notes = notes
     this.#directory = directory
     for (const group of http.children('upstream')) {
@@ -61,7 +61,7 @@ export class Upstreams {
   }
 
   /** The name of the upstream that serves `target` under the settings of `scope`, and its number of servers. */
-  use(target: Target, scope: Scope): { name: string; servers: number } {
+  use(target: ProxyPass, scope: Block): { name: string; servers: number } {
     const { scheme, authority } = target
     const group = this.#groups.get(authority.toLowerCase())
     if (!group && this.#groups.has(authority.toLowerCase().replace(/:\d+$/, ''))) {
@@ -96,7 +96,7 @@ export class Upstreams {
     return { name, servers: members.length }
   }
 
-  #tls({ host }: Target, scope: Scope): UpstreamInput['tls'] {
+  #tls({ host }: ProxyPass, scope: Block): UpstreamInput['tls'] {
     const file = (name: string) => pemFile(scope.one(name), this.#directory)
     const verify = scope.flag('proxy_ssl_verify', false)
     const given = scope.one('proxy_ssl_name')
@@ -126,11 +126,11 @@ export function pemFile(directive: Directive | undefined, directory: string): st
   return file && resolve(directory, file)
 }
 
-function member(directive: Directive, notes: Notes): Member[] {
+function member(directive: Directive, notes: Notes): UpstreamMember[] {
   const [address = '', ...parameters] = directive.args
   if (address.includes('://')) fail(directive, 'a server is written host:port; the scheme belongs in proxy_pass')
   // Port 80 even under https, as in nginx.
-  const server: Member = { address: /^unix:|:\d+$/.test(address) ? address : `${address}:80` }
+  const server: UpstreamMember = { address: /^unix:|:\d+$/.test(address) ? address : `${address}:80` }
   for (const parameter of parameters) {
     const [name, value] = parameter.split('=')
     if (name === 'weight') server.weight = count(directive, value ?? '')

@@ -1,4 +1,4 @@
-import { type Clock, systemClock } from '../../core/clock.ts'
+import { type Clock, systemClock } from '../../base/clock.ts'
 import { addUp, entryOf } from '../../telemetry/counts.ts'
 import { type Figures, type State, stateOf } from './figures.ts'
 import { type Rates, ratesOf } from './rates.ts'

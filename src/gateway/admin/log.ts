@@ -1,6 +1,6 @@
 import { destination, type Logger, pino } from 'pino'
 import type { Log } from '../../config/types.ts'
-import type { Access } from '../handler.ts'
+import type { Access } from '../server/handler.ts'
 
 const TRACE_PARENT = /^[\da-f]{2}-([\da-f]{32})-/
 /** Linux keeps a write to a pipe whole up to this size, so workers' lines do not mix. */

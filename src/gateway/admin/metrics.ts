@@ -4,23 +4,23 @@ import type { ServerState, UpstreamState } from './figures.ts'
 import type { Ledger } from './ledger.ts'
 import { emptyRoute, emptyServer, emptyUpstream, type ServerCounts, type UpstreamCounts } from './tally.ts'
 
-interface Sample {
+interface MetricValue {
   readonly value: number
   readonly labels?: Record<string, string>
   /** If it is not the family's. */
   readonly metricName?: string
 }
 
-type Samples = number | Sample[]
+type Samples = number | MetricValue[]
 
 const DURATION = 'stormless_call_duration_seconds'
 
-const labelled = (samples: Samples, labels: Sample['labels'] = {}): Sample[] =>
+const labelled = (samples: Samples, labels: MetricValue['labels'] = {}): MetricValue[] =>
   typeof samples === 'number'
     ? [{ value: samples, labels }]
     : samples.map((sample) => ({ ...sample, labels: { ...labels, ...sample.labels } }))
 
-const by = (label: string, counts: Record<string, number>): Sample[] =>
+const by = (label: string, counts: Record<string, number>): MetricValue[] =>
   Object.entries(counts).map(([key, value]) => ({ value, labels: { [label]: key } }))
 
 const family = (type: string) => (name: string, help: string, samples: Samples) => ({
@@ -32,7 +32,7 @@ const family = (type: string) => (name: string, help: string, samples: Samples) 
 })
 const [counter, gauge, histogram] = [family('counter'), family('gauge'), family('histogram')]
 
-function durationSamples({ durations, durationSumsMs, calls }: UpstreamCounts): Sample[] {
+function durationSamples({ durations, durationSumsMs, calls }: UpstreamCounts): MetricValue[] {
   let value = 0
   const buckets = durations.map((count, bucket) => {
     const bound = DURATION_BOUNDS_MS[bucket]

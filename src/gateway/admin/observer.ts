@@ -1,9 +1,9 @@
 import type { Logger } from 'pino'
 import type { GatewayConfig } from '../../config/types.ts'
-import type { PolicyEvent } from '../../core/events.ts'
+import type { PolicyEvent } from '../../engine/events.ts'
 import { type EventLogger, eventLogger } from '../../telemetry/log.ts'
 import type { GatewayOptions } from '../gateway.ts'
-import type { Access } from '../handler.ts'
+import type { Access } from '../server/handler.ts'
 import { logAccess, openLog } from './log.ts'
 import { countAccess, countEvent, emptyTally, type Tally } from './tally.ts'
 

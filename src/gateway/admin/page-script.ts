@@ -1,8 +1,8 @@
 import type { Chart, Draw, Line } from '../../charts/types.ts'
-import type { Reason } from '../../core/failure.ts'
+import type { Reason } from '../../engine/failure.ts'
 import type { BreakerState } from './figures.ts'
 import type { Point } from './ledger.ts'
-import type { Health, Status, UpstreamStatus } from './status.ts'
+import type { Condition, Status, UpstreamStatus } from './status.ts'
 
 export interface PageData {
   readonly historySeconds: number
@@ -26,7 +26,7 @@ export function showStatus(draw: Draw, data: PageData): void {
   const PATIENCE_MS = 5000
   const OPEN_AT_MOST = 4
   const LISTED_AT_MOST = 6
-  const TONES: Record<Health, Tone> = { down: 'bad', degraded: 'warn', healthy: 'good', idle: 'plain' }
+  const TONES: Record<Condition, Tone> = { down: 'bad', degraded: 'warn', healthy: 'good', idle: 'plain' }
   const views = new Map<string, View>()
   const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 })
   let since = 0

@@ -3,7 +3,7 @@ import { createServer, type IncomingMessage } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { formatAddress } from '../../config/address.ts'
 import type { Address, GatewayConfig } from '../../config/types.ts'
-import type { Instance } from '../instance.ts'
+import type { Instance } from '../process/instance.ts'
 import { Ledger } from './ledger.ts'
 import { renderMetrics } from './metrics.ts'
 import { renderStatusPage } from './page.ts'
@@ -14,7 +14,7 @@ export interface AdminInstance extends Instance {
   readonly adminUrl: string
 }
 
-interface Answer {
+interface AdminResponse {
   readonly status?: number
   readonly type: string
   readonly body: string
@@ -26,7 +26,7 @@ const HEADERS = {
   'x-content-type-options': 'nosniff',
 }
 
-const text = (status: number, line: string): Answer => ({ status, type: 'text/plain', body: `${line}\n` })
+const text = (status: number, line: string): AdminResponse => ({ status, type: 'text/plain', body: `${line}\n` })
 
 /**
  * Opens the read-only admin port of a running gateway. If it cannot, it closes the gateway and rejects.
@@ -42,7 +42,7 @@ export async function withAdmin(instance: Instance, first: GatewayConfig): Promi
   let config = first
   let draining = false
 
-  const paths: Record<string, (query: URLSearchParams) => Answer | Promise<Answer>> = {
+  const paths: Record<string, (query: URLSearchParams) => AdminResponse | Promise<AdminResponse>> = {
     '/': () => ({ type: 'text/html; charset=utf-8', body: page }),
     '/healthz': () => text(200, 'ok'),
     // Upstreams have no say: one that is down for every gateway would take them all out of service, with all routes.
@@ -65,7 +65,7 @@ export async function withAdmin(instance: Instance, first: GatewayConfig): Promi
     },
   }
 
-  async function answer({ method, url = '' }: IncomingMessage): Promise<Answer> {
+  async function answer({ method, url = '' }: IncomingMessage): Promise<AdminResponse> {
     if (method !== 'GET' && method !== 'HEAD') return text(405, 'The admin port is read-only')
     const [path = '', query] = url.split('?', 2)
     const found = Object.hasOwn(paths, path) ? paths[path] : undefined

@@ -4,7 +4,7 @@ import type { Ledger, Point } from './ledger.ts'
 import { type Rates, ratesOf, ratio } from './rates.ts'
 import { emptyServer, emptyUpstream } from './tally.ts'
 
-export type Health = 'down' | 'degraded' | 'healthy' | 'idle'
+export type Condition = 'down' | 'degraded' | 'healthy' | 'idle'
 
 export interface ServerStatus extends ServerState {
   readonly attemptsPerSecond: number
@@ -13,7 +13,7 @@ export interface ServerStatus extends ServerState {
 }
 
 export interface UpstreamStatus extends Omit<UpstreamState, 'servers'> {
-  readonly health: Health
+  readonly health: Condition
   /** What is wrong, the worst first. */
   readonly findings: string[]
   /** The last ten seconds. */
@@ -65,7 +65,7 @@ export function statusOf(ledger: Ledger, overview: Overview, since?: number): St
   return { at: Date.now(), startedAt: ledger.startedAt, ...overview, workers, connections, upstreams }
 }
 
-function diagnose(state: UpstreamState, recent: Rates, workers: number): { health: Health; findings: string[] } {
+function diagnose(state: UpstreamState, recent: Rates, workers: number): { health: Condition; findings: string[] } {
   const { amplification, gaveUp, unknownWrites, callsPerSecond } = recent
   const success = recent.success ?? 1
   const cancelled = recent.cancelled ?? 0

@@ -1,7 +1,7 @@
 // What a serving process counts. It is on every request's path, so it only adds to plain numbers.
-import type { PolicyEvent } from '../../core/events.ts'
+import type { PolicyEvent } from '../../engine/events.ts'
 import { type CallCounts, countCall, DURATION_BOUNDS_MS, entryOf, noCalls } from '../../telemetry/counts.ts'
-import type { Access } from '../handler.ts'
+import type { Access } from '../server/handler.ts'
 
 export interface ServerCounts {
   attempts: number

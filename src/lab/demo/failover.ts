@@ -1,6 +1,6 @@
 import colors from 'picocolors'
 import { parseConfig } from '../../config/load.ts'
-import type { CallEvent } from '../../core/events.ts'
+import type { CallEvent } from '../../engine/events.ts'
 import { startGateway } from '../../gateway/gateway.ts'
 import { faultyServer } from '../faulty-server.ts'
 

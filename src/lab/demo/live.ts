@@ -1,7 +1,7 @@
 import colors from 'picocolors'
 import { parseConfig } from '../../config/load.ts'
 import { withAdmin } from '../../gateway/admin/server.ts'
-import { startInstance } from '../../gateway/instance.ts'
+import { startInstance } from '../../gateway/process/instance.ts'
 import type { Fault } from '../fault.ts'
 import { faultyServer } from '../faulty-server.ts'
 import { runLoad } from '../load.ts'

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import colors from 'picocolors'
-import { createFetch } from '../../client/create-fetch.ts'
+import { createFetch } from '../../clients/fetch/create-fetch.ts'
 import { faultyServer } from '../faulty-server.ts'
 import { formatMs } from '../report/columns.ts'
 import { renderTable } from '../report/terminal.ts'

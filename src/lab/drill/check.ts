@@ -2,26 +2,26 @@ import type { Step } from '../faulty-server.ts'
 import type { Finding, Run } from '../report/types.ts'
 import type { CallKind, Probe, Seen, Stack, Trace } from './stack.ts'
 
-export type Result = Pick<Finding, 'verdict' | 'observed'>
+export type CheckResult = Pick<Finding, 'verdict' | 'observed'>
 
 export interface Check {
   /** What a sound stack does. */
   readonly title: string
   readonly fix: string
   /** Adds to `runs` whatever load it sends. */
-  run(stack: Stack, runs: Run[]): Promise<Result>
+  run(stack: Stack, runs: Run[]): Promise<CheckResult>
 }
 
-export const pass = (observed: string): Result => ({ verdict: 'pass', observed })
-export const fail = (observed: string): Result => ({ verdict: 'fail', observed })
-export const notObserved = (observed: string): Result => ({ verdict: 'not-observed', observed })
+export const pass = (observed: string): CheckResult => ({ verdict: 'pass', observed })
+export const fail = (observed: string): CheckResult => ({ verdict: 'fail', observed })
+export const notObserved = (observed: string): CheckResult => ({ verdict: 'not-observed', observed })
 
 export const UNHEALTHY = notObserved('The stack did not come back to health after an earlier check.')
 export const UNREACHED = notObserved('The call did not reach the stand-in.')
 export const UNFINISHED = notObserved('The call was still going on after --timeout-ms.')
 
 /** One failure fails the check, and one part that could not be seen keeps it from passing. */
-export function combine(results: readonly Result[]): Result {
+export function combine(results: readonly CheckResult[]): CheckResult {
   const worst = (['fail', 'not-observed', 'pass'] as const).find((verdict) =>
     results.some((r) => r.verdict === verdict),
   )
@@ -45,7 +45,7 @@ const onRoute = ({ requests }: Trace, route: string) => requests.filter((request
 export const usualCount = (baseline: Trace, route: string) => Math.max(1, onRoute(baseline, route).length)
 
 /** Makes one call to a healthy stack and sets it beside the baseline. Gives a `Result` if nothing could be struck. */
-export async function experiment(stack: Stack, probe: Probe): Promise<Experiment | Result> {
+export async function experiment(stack: Stack, probe: Probe): Promise<Experiment | CheckResult> {
   if (!(await stack.heal())) return UNHEALTHY
   const baseline = await stack.baseline(probe.kind)
   const trace = await stack.trace(probe)

@@ -5,13 +5,13 @@ import type { Step } from '../faulty-server.ts'
 import { formatMs } from '../report/columns.ts'
 import {
   type Check,
+  type CheckResult,
   callKinds,
   combine,
   experiment,
   fail,
   notObserved,
   pass,
-  type Result,
   strikeFirst,
   UNFINISHED,
   UNHEALTHY,
@@ -27,7 +27,7 @@ const isKeylessWrite = (request: Seen) => isWrite(request) && keyOf(request) ===
 const noWrite = ({ settings }: Stack, what: string) =>
   notObserved(`No ${what} reached the stand-in.${settings.post ? '' : ' Give --post a URL that writes to it.'}`)
 
-async function expectNoRepeat(stack: Stack, probe: Probe, event: string): Promise<Result> {
+async function expectNoRepeat(stack: Stack, probe: Probe, event: string): Promise<CheckResult> {
   const seen = await experiment(stack, probe)
   if ('verdict' in seen) return seen
   if (seen.repeats.length > 0) return fail(`${seen.struck.route} was sent again after ${event}.`)
@@ -45,7 +45,7 @@ export const clientErrors: Check = {
   title: '400, 401 and 422 are not retried',
   fix: 'Retry only connection errors, timeouts, 408, 429, 502, 503 and 504, and do not turn a 4xx into one of those on its way up.',
   async run(stack) {
-    const results: Result[] = []
+    const results: CheckResult[] = []
     for (const status of [400, 401, 422]) {
       results.push(await expectNoRepeat(stack, { strike: strikeFirst(status) }, String(status)))
     }
@@ -69,7 +69,7 @@ export const keylessWrites: Check = {
       [503, '503'],
       [{ kind: 'slow', latencyMs: faultMs }, `its answer was held for ${formatMs(faultMs)}`],
     ]
-    const results: Result[] = []
+    const results: CheckResult[] = []
     for (const kind of kinds) {
       for (const [step, event] of events) {
         results.push(await expectNoRepeat(stack, { kind, strike: strikeFirst(step, isKeylessWrite) }, event))
@@ -91,7 +91,7 @@ export const stableKeys: Check = {
       isKeyedWrite(request) && request.route === struck.route && request.at - struck.at < stack.settings.faultMs
         ? 503
         : undefined
-    const results: Result[] = []
+    const results: CheckResult[] = []
     for (const kind of kinds) {
       const seen = await experiment(stack, { kind, strike })
       if ('verdict' in seen) results.push(seen)

@@ -4,12 +4,12 @@ import { readTimeoutMs } from '../../http/incoming.ts'
 import { formatMs } from '../report/columns.ts'
 import {
   type Check,
+  type CheckResult,
   combine,
   experiment,
   fail,
   notObserved,
   pass,
-  type Result,
   strikeFirst,
   UNFINISHED,
   UNHEALTHY,
@@ -30,7 +30,7 @@ function spread(values: readonly number[], share: number): number {
 }
 
 /** `transitsMs`, the times that first attempts took to arrive, show how much variation is mere noise. */
-export function judgeJitter(waitsMs: readonly number[], transitsMs: readonly number[]): Result {
+export function judgeJitter(waitsMs: readonly number[], transitsMs: readonly number[]): CheckResult {
   const [least, most] = [Math.min(...waitsMs), Math.max(...waitsMs)]
   const observed = `${waitsMs.length} first retries came ${formatMs(least)} to ${formatMs(most)} after the failure`
   const bunchMs = spread(waitsMs, 0.5)
@@ -67,7 +67,7 @@ export const retryAfter: Check = {
   fix: 'Wait at least as long as Retry-After says, or give up and pass the header on to the layers above.',
   async run(stack) {
     const { retryAfterS } = stack.settings
-    const results: Result[] = []
+    const results: CheckResult[] = []
     for (const status of [429, 503]) {
       const headers = { [RETRY_AFTER]: String(retryAfterS) }
       const seen = await experiment(stack, { strike: strikeFirst({ kind: 'error', status, headers }) })

@@ -3,7 +3,7 @@ import type { Fault } from '../fault.ts'
 import { formatMs } from '../report/columns.ts'
 import type { Run } from '../report/types.ts'
 import { runTrial, type TrialResult } from '../trial.ts'
-import { type Check, combine, fail, notObserved, pass, type Result, UNHEALTHY } from './check.ts'
+import { type Check, type CheckResult, combine, fail, notObserved, pass, UNHEALTHY } from './check.ts'
 import type { DrillFault } from './options.ts'
 import { isSuccess, STAND_IN_WORKERS, type Stack } from './stack.ts'
 
@@ -25,7 +25,7 @@ const faultsFor = (workMs: number): Record<DrillFault, Fault & { label: string }
 /** Two checks read the outage, which is played once. */
 const played = new WeakMap<Stack, Map<DrillFault, TrialResult>>()
 
-async function play(stack: Stack, name: DrillFault, runs: Run[]): Promise<TrialResult | Result> {
+async function play(stack: Stack, name: DrillFault, runs: Run[]): Promise<TrialResult | CheckResult> {
   const trials = played.get(stack) ?? new Map<DrillFault, TrialResult>()
   played.set(stack, trials)
   const known = trials.get(name)
@@ -74,7 +74,7 @@ export const recovery: Check = {
   fix: 'Let breakers probe often, limit retries with a budget, and shed queued work that can no longer meet its deadline.',
   async run(stack, runs) {
     const { faults, maxRecoveryMs } = stack.settings
-    const results: Result[] = []
+    const results: CheckResult[] = []
     for (const name of faults) {
       const trial = await play(stack, name, runs)
       results.push('verdict' in trial ? trial : judgeRecovery(name, trial.figures.recoveryMs, maxRecoveryMs))
@@ -83,7 +83,7 @@ export const recovery: Check = {
   },
 }
 
-function judgeRecovery(name: DrillFault, ms: number | null | undefined, limitMs: number): Result {
+function judgeRecovery(name: DrillFault, ms: number | null | undefined, limitMs: number): CheckResult {
   if (ms === undefined) return notObserved(`${name}: no call was made after it.`)
   const limit = `(limit ${formatMs(limitMs)})`
   if (ms === null) return fail(`${name}: calls were still failing at the end of the run ${limit}.`)

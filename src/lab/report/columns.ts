@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util'
-import type { Figures, Run, Span, Verdict } from './types.ts'
+import type { Grade, Run, RunFigures, Span } from './types.ts'
 
 export interface Column {
-  readonly key: keyof Figures
+  readonly key: keyof RunFigures
   readonly heading: string
   readonly meaning: string
   readonly format: (value: number) => string
@@ -77,4 +77,4 @@ export function sharedFaults(runs: readonly Run[]): readonly Span[] | undefined 
 export const describeFault = ({ label, fromMs, toMs }: Span) =>
   `${fromMs ? formatMs(fromMs) : '0 s'}${toMs > fromMs ? ` to ${formatMs(toMs)}` : ''}: ${label}`
 
-export const VERDICTS: Record<Verdict, string> = { pass: 'pass', fail: 'FAIL', 'not-observed': 'not observed' }
+export const VERDICTS: Record<Grade, string> = { pass: 'pass', fail: 'FAIL', 'not-observed': 'not observed' }

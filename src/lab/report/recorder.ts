@@ -1,6 +1,6 @@
 import { createHistogram, type RecordableHistogram } from 'node:perf_hooks'
-import { emptyTallies, recoveryMs, type Tally } from '../load.ts'
-import type { Figures, Span, Timeline } from './types.ts'
+import { emptyTallies, type IntervalCounts, recoveryMs } from '../load.ts'
+import type { RunFigures, Span, Timeline } from './types.ts'
 
 const MAX_STEPS = 80
 const MIN_STEP_MS = 10
@@ -23,7 +23,7 @@ export class Recorder {
   readonly stepMs: number
   readonly #durationMs: number
   readonly #intervalMs: number
-  readonly #tallies: Tally[]
+  readonly #tallies: IntervalCounts[]
   // Each has one place more, for whatever happens after the end.
   readonly #calls: Float64Array
   readonly #requests: Float64Array
@@ -71,7 +71,7 @@ export class Recorder {
     this.#stepLatency.record(micros)
   }
 
-  figures(faults: readonly Span[] = []): Figures {
+  figures(faults: readonly Span[] = []): RunFigures {
     const calls = sum(this.#calls)
     return {
       calls,
@@ -98,8 +98,8 @@ export class Recorder {
     }
   }
 
-  #tallyAt(startedAt: number): Tally {
-    return this.#tallies[Math.min(Math.floor(startedAt / this.#intervalMs), this.#tallies.length - 1)] as Tally
+  #tallyAt(startedAt: number): IntervalCounts {
+    return this.#tallies[Math.min(Math.floor(startedAt / this.#intervalMs), this.#tallies.length - 1)] as IntervalCounts
   }
 
   #count(counts: Float64Array, at: number): number {

@@ -1,4 +1,4 @@
-/** What `simulate` and `drill` found. `--json` prints it as it is. */
+/** What `simulate` and `drill` found. `--json` prints it is. */
 export interface Report {
   readonly title: string
   readonly description?: string
@@ -9,11 +9,11 @@ export interface Report {
   readonly runs: readonly Run[]
 }
 
-export type Verdict = 'pass' | 'fail' | 'not-observed'
+export type Grade = 'pass' | 'fail' | 'not-observed'
 
 export interface Finding {
   readonly check: string
-  readonly verdict: Verdict
+  readonly verdict: Grade
   /** What was seen, in a sentence. */
   readonly observed: string
   readonly fix?: string
@@ -23,14 +23,14 @@ export interface Finding {
 export interface Run {
   readonly name: string
   readonly description?: string
-  readonly figures: Figures
+  readonly figures: RunFigures
   /** The requests that each service got for each call, where there are several services. */
   readonly loadByService?: Readonly<Record<string, number>>
   readonly timeline?: Timeline
 }
 
 /** A figure that no run has gets no column. `null` means that there was nothing to measure. */
-export interface Figures {
+export interface RunFigures {
   /** Calls that clients began. */
   readonly calls?: number
   /** The share of them that succeeded, from 0 to 1. */

@@ -1,17 +1,17 @@
-import type { Attempt } from '../../core/attempt.ts'
-import { classifyStatus } from '../../core/classify-status.ts'
-import type { HeaderReader } from '../../core/retry-after.ts'
-import type { Scope } from '../../core/scope.ts'
+import type { Attempt } from '../../engine/attempt.ts'
+import { classifyStatus } from '../../failures/classify-status.ts'
+import type { HeaderReader } from '../../failures/retry-after.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
+import type { Scope } from '../../scope/scope.ts'
 
 export type Headers = Readonly<Record<string, string>>
 
-export interface Reply {
+export interface SimulatedReply {
   readonly status: number
   readonly headers?: Headers
 }
 
-export const OK: Reply = { status: 200 }
+export const OK: SimulatedReply = { status: 200 }
 export const REFUSED = Object.assign(new Error('connect ECONNREFUSED'), { code: 'ECONNREFUSED', syscall: 'connect' })
 export const DROPPED = Object.assign(new Error('socket hang up'), { code: 'ECONNRESET' })
 
@@ -39,8 +39,8 @@ export interface Manner {
 }
 
 /** One attempt on its connection. */
-export class Request {
-  readonly attempt: Attempt<Reply>
+export class SimulatedRequest {
+  readonly attempt: Attempt<SimulatedReply>
   readonly cause: Cause
   readonly manner: Manner
   readonly headers: Headers | undefined
@@ -49,7 +49,7 @@ export class Request {
   /** The server sets this to hear of it. */
   onClose: (() => void) | undefined
 
-  constructor(attempt: Attempt<Reply>, cause: Cause, manner: Manner) {
+  constructor(attempt: Attempt<SimulatedReply>, cause: Cause, manner: Manner) {
     this.attempt = attempt
     this.cause = cause
     this.manner = manner
@@ -66,7 +66,7 @@ export class Request {
     return !this.attempt.abandoned && this.cause.isWanted
   }
 
-  onReply(reply: Reply | Error): void {
+  onReply(reply: SimulatedReply | Error): void {
     if (reply instanceof Error) return this.attempt.fail(reply)
     const { status, headers } = reply
     this.attempt.status = status
@@ -83,7 +83,7 @@ export class Request {
   }
 }
 
-export interface Endpoint {
+export interface Receiver {
   /** A request has crossed the network. */
-  receive(request: Request): void
+  receive(request: SimulatedRequest): void
 }

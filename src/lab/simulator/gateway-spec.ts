@@ -1,7 +1,7 @@
 import { basename } from 'node:path'
 import { fail } from '../../config/error.ts'
 import { loadConfig, parseConfig } from '../../config/load.ts'
-import type { GatewayConfig, Route, Upstream } from '../../config/types.ts'
+import type { GatewayConfig, Route, UpstreamConfig } from '../../config/types.ts'
 import { suggest } from '../../config/validate.ts'
 
 /** One route of a gateway, which a strategy puts before one service. */
@@ -9,7 +9,7 @@ export interface GatewaySpec {
   readonly service: string
   readonly route: Route
   /** The service's replicas take the weights and roles of its servers, in order. */
-  readonly upstream: Upstream
+  readonly upstream: UpstreamConfig
   /** Whether it believes a caller that says it retries. */
   readonly trustsCallers: boolean
   /** The file and route that it came from. */
@@ -41,6 +41,6 @@ export function defaultGateway(): Unplaced {
 
 const take = ({ upstreams, trustedProxies }: GatewayConfig, route: Route): Unplaced => ({
   route,
-  upstream: upstreams[route.upstream as string] as Upstream,
+  upstream: upstreams[route.upstream as string] as UpstreamConfig,
   trustsCallers: trustedProxies.length > 0,
 })

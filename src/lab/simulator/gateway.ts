@@ -1,10 +1,10 @@
-import type { Attempt } from '../../core/attempt.ts'
-import { Call } from '../../core/call.ts'
-import { Dependency } from '../../core/dependency.ts'
-import type { Settings } from '../../core/options.ts'
-import { Replica, Replicas } from '../../core/replicas.ts'
-import { Scope } from '../../core/scope.ts'
-import type { Safety, Work } from '../../core/work.ts'
+import type { Attempt } from '../../engine/attempt.ts'
+import { Balancer, Replica } from '../../engine/balancer.ts'
+import { Call } from '../../engine/call.ts'
+import { Dependency } from '../../engine/dependency.ts'
+import type { Settings } from '../../engine/options.ts'
+import type { Safety, Work } from '../../engine/work.ts'
+import { callProblem } from '../../gateway/problem.ts'
 import {
   answerFailure,
   isRetried,
@@ -16,23 +16,23 @@ import {
   type Surroundings,
   slotHeldMs,
   upstreamSettings,
-} from '../../gateway/policy.ts'
-import { callProblem } from '../../gateway/problem.ts'
+} from '../../gateway/proxy/policy.ts'
 import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
-import { type Cause, type Endpoint, type Headers, type Reply, Request, readerOf } from './exchange.ts'
+import { Scope } from '../../scope/scope.ts'
+import { type Cause, type Headers, type Receiver, readerOf, type SimulatedReply, SimulatedRequest } from './exchange.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
 import type { Network } from './network.ts'
 
-type Member = Replica & { readonly endpoint: Endpoint }
+type Member = Replica & { readonly endpoint: Receiver }
 
 /** The gateway's rules on the simulated network. It takes no time, and never fails. */
-export class Gateway implements Endpoint {
+export class SimulatedGateway implements Receiver {
   readonly spec: GatewaySpec
   readonly network: Network
   readonly settings: Settings
   readonly dependency: Dependency
 
-  constructor(spec: GatewaySpec, endpoints: Endpoint[], network: Network, around: Surroundings) {
+  constructor(spec: GatewaySpec, endpoints: Receiver[], network: Network, around: Surroundings) {
     const members = endpoints.map((endpoint, index): Member => {
       const { weight, backup } = spec.upstream.servers[index] ?? {}
       return Object.assign(new Replica(`${index + 1}`, weight, backup), { endpoint })
@@ -41,26 +41,26 @@ export class Gateway implements Endpoint {
     this.network = network
     this.settings = routeSettings(spec.route, around)
     const settings = upstreamSettings(spec.service, spec.upstream, around)
-    this.dependency = new Dependency(settings, new Replicas(members), queueKind(spec.upstream))
+    this.dependency = new Dependency(settings, new Balancer(members), queueKind(spec.upstream))
   }
 
-  receive(request: Request): void {
+  receive(request: SimulatedRequest): void {
     new Forwarding(this, request).start()
   }
 }
 
 /** One request, as the work of one call. */
-class Forwarding implements Work<Reply>, Cause {
+class Forwarding implements Work<SimulatedReply>, Cause {
   readonly safety: Safety
   readonly measured: boolean
   readonly latencyMs: number | undefined
   readonly scope: Scope
-  readonly gateway: Gateway
+  readonly gateway: SimulatedGateway
   retriesUntil = Infinity
-  readonly #request: Request
+  readonly #request: SimulatedRequest
   #leg: Leg | undefined
 
-  constructor(gateway: Gateway, request: Request) {
+  constructor(gateway: SimulatedGateway, request: SimulatedRequest) {
     const { route, trustsCallers } = gateway.spec
     const { clock } = gateway.settings
     const header = readerOf(request.headers)
@@ -93,7 +93,7 @@ class Forwarding implements Work<Reply>, Cause {
     if (this.#request.closed) call.cancel(undefined)
   }
 
-  send(attempt: Attempt<Reply>): void {
+  send(attempt: Attempt<SimulatedReply>): void {
     const { spec, network } = this.gateway
     if (attempt.number === 1) this.retriesUntil = attempt.sentAt + (spec.route.retryWindowMs ?? Infinity)
     this.#leg?.stopLingering()
@@ -101,17 +101,17 @@ class Forwarding implements Work<Reply>, Cause {
     network.send(this.#leg, (attempt.replica as Member).endpoint)
   }
 
-  resolve({ status, headers }: Reply, call: Call<Reply>): void {
+  resolve({ status, headers }: SimulatedReply, call: Call<SimulatedReply>): void {
     this.#reply(status, headers, call)
   }
 
-  reject(error: unknown, call: Call<Reply>): void {
+  reject(error: unknown, call: Call<SimulatedReply>): void {
     const { status, headers: list = [] } = callProblem(error)
     const headers = Object.fromEntries(list.flatMap((name, index) => (index % 2 ? [] : [[name, `${list[index + 1]}`]])))
     this.#reply(status, headers, call)
   }
 
-  #reply(status: number, headers: Headers | undefined, call: Call<Reply>): void {
+  #reply(status: number, headers: Headers | undefined, call: Call<SimulatedReply>): void {
     const advice = retryAdvice(this.scope, call, this.#request.manner.keyed, status, readerOf(headers))
     const reply = { status, headers: advice ? { ...headers, ...advice } : headers }
     this.gateway.network.reply(this.#request, reply)
@@ -119,12 +119,12 @@ class Forwarding implements Work<Reply>, Cause {
 }
 
 /** An attempt on its way to a replica. One that the call gives up may linger, and keep its slot. */
-class Leg extends Request {
+class Leg extends SimulatedRequest {
   declare readonly cause: Forwarding
   #freeSlot: (() => void) | undefined
   #cancelLingering: (() => void) | undefined
 
-  override onReply(reply: Reply | Error): void {
+  override onReply(reply: SimulatedReply | Error): void {
     const { attempt, cause } = this
     const { route } = cause.gateway.spec
     if (attempt.abandoned) return this.stopLingering()

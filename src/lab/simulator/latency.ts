@@ -1,6 +1,6 @@
 import * as v from 'valibot'
+import { FINITE, FRACTION } from '../../base/check.ts'
 import { numberBy } from '../../config/values.ts'
-import { FINITE, FRACTION } from '../../core/check.ts'
 
 const ms = numberBy(FINITE)
 /** The 99th percentile of the standard normal distribution. */

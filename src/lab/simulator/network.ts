@@ -1,5 +1,5 @@
-import type { Clock } from '../../core/clock.ts'
-import type { Endpoint, Reply, Request } from './exchange.ts'
+import type { Clock } from '../../base/clock.ts'
+import type { Receiver, SimulatedReply, SimulatedRequest } from './exchange.ts'
 
 /** Retries multiply without bound in some scenarios, and no check beforehand can tell in which. */
 export const MAX_IN_FLIGHT = 500_000
@@ -20,7 +20,7 @@ export class Network {
     this.#delayMs = delayMs
   }
 
-  send(request: Request, to: Endpoint): void {
+  send(request: SimulatedRequest, to: Receiver): void {
     this.#sent++
     this.#clock.setTimer(() => {
       this.#checkSize()
@@ -29,7 +29,7 @@ export class Network {
   }
 
   /** An error is a connection that was refused or broke. */
-  reply(request: Request, reply: Reply | Error): void {
+  reply(request: SimulatedRequest, reply: SimulatedReply | Error): void {
     this.#answered++
     if (!request.closed) this.#clock.setTimer(() => request.onReply(reply), this.#delayMs)
   }

@@ -1,4 +1,4 @@
-import { type Path, type Fault as Problem, suggest } from '../../config/validate.ts'
+import { type Path, type InvalidValue as Problem, suggest } from '../../config/validate.ts'
 import { resolveGuardOptions } from '../../guard/options.ts'
 import { covers, endOf, startOf } from '../fault.ts'
 import type { Scenario } from './scenario.ts'

@@ -1,5 +1,5 @@
 import { basename, dirname, extname, resolve } from 'node:path'
-import { readDocument, type Source } from '../../config/document.ts'
+import { type ParsedDocument, readDocument } from '../../config/document.ts'
 import { ConfigError } from '../../config/error.ts'
 import { placed, validate } from '../../config/validate.ts'
 import { defaultGateway, type GatewaySpec, readGateway } from './gateway-spec.ts'
@@ -29,7 +29,7 @@ export const loadScenario = (file: string): Scenario =>
 export const parseScenario = (input: ScenarioInput): Scenario =>
   build({ data: input, locate: () => ({ file: 'scenario' }) }, 'scenario', '.')
 
-function build({ data, locate }: Source, defaultName: string, directory: string): Scenario {
+function build({ data, locate }: ParsedDocument, defaultName: string, directory: string): Scenario {
   const file = validate(scenarioSchema, data, locate)
   const names = Object.keys(file.services)
   const called = new Set(Object.values(file.services).flatMap(({ calls = [] }) => calls.map(({ service }) => service)))

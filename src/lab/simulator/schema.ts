@@ -1,8 +1,8 @@
 import * as v from 'valibot'
+import { FINITE, FRACTION, POSITIVE } from '../../base/check.ts'
+import { DAY_MS } from '../../base/clock.ts'
 import { boolean, mapOf, numberBy, numbersBy, oneOrMore, orShort, text, wholeNumber } from '../../config/values.ts'
-import { FINITE, FRACTION, POSITIVE } from '../../core/check.ts'
-import { DAY_MS } from '../../core/clock.ts'
-import { BACKOFF_RULES, BREAKER_RULES, BUDGET_RULES, LAYERS, POLICY_RULES } from '../../core/options.ts'
+import { BACKOFF_RULES, BREAKER_RULES, BUDGET_RULES, LAYERS, POLICY_RULES } from '../../engine/options.ts'
 import { latencySchema } from './latency.ts'
 
 export const STYLES = ['none', 'fixed', 'exponential', 'jitter', 'breaker', 'stormless'] as const

@@ -1,13 +1,22 @@
-import type { Call } from '../../core/call.ts'
-import type { Clock } from '../../core/clock.ts'
-import type { Dependency } from '../../core/dependency.ts'
-import type { Answer } from '../../guard/answers.ts'
+import type { Clock } from '../../base/clock.ts'
+import type { Call } from '../../engine/call.ts'
+import type { Dependency } from '../../engine/dependency.ts'
+import type { GuardAnswer } from '../../guard/answers.ts'
 import type { Entrant, Guard } from '../../guard/guard.ts'
-import { Visit } from '../../guard/visit.ts'
+import { RequestScope } from '../../guard/request-scope.ts'
 import type { Fault } from '../fault.ts'
 import type { FaultyService, Job } from '../faulty-service.ts'
 import { type Caller, type Edge, newCall } from './caller.ts'
-import { DROPPED, type Endpoint, type Headers, OK, REFUSED, type Reply, type Request, readerOf } from './exchange.ts'
+import {
+  DROPPED,
+  type Headers,
+  OK,
+  REFUSED,
+  type Receiver,
+  readerOf,
+  type SimulatedReply,
+  type SimulatedRequest,
+} from './exchange.ts'
 import type { Network } from './network.ts'
 
 /** What lives in a server's memory, and so starts afresh after a restart. */
@@ -17,7 +26,7 @@ export interface Process {
 }
 
 /** Counts for one service, over all its replicas. */
-export interface Tally {
+export interface ServiceCounts {
   requests: number
   finished: number
   /** Finished when no one was waiting any more. */
@@ -28,12 +37,12 @@ interface ServerOptions {
   readonly clock: Clock
   readonly network: Network
   readonly workers: FaultyService
-  readonly tally: Tally
+  readonly tally: ServiceCounts
   readonly boot: () => Process
 }
 
 /** One replica: a guard, if it has one, then a queue for its workers that the guard cannot see. */
-export class Server implements Endpoint {
+export class SimulatedServer implements Receiver {
   readonly options: ServerOptions
   process: Process
 
@@ -45,7 +54,7 @@ export class Server implements Endpoint {
     }
   }
 
-  receive(request: Request): void {
+  receive(request: SimulatedRequest): void {
     const { workers, network } = this.options
     if (workers.isUp) new Handler(this, request).start()
     else network.reply(request, REFUSED)
@@ -56,18 +65,18 @@ export class Server implements Endpoint {
 class Handler implements Entrant, Job, Caller {
   readonly measured: boolean
   readonly ownLatencyMs: number | undefined
-  readonly scope: Visit | undefined
+  readonly scope: RequestScope | undefined
   readonly #server: ServerOptions
   readonly #process: Process
-  readonly #request: Request
+  readonly #request: SimulatedRequest
   #callsMade = 0
-  #call: Call<Reply> | undefined
+  #call: Call<SimulatedReply> | undefined
   #done: ((status: number) => void) | undefined
 
-  constructor({ options, process }: Server, request: Request) {
+  constructor({ options, process }: SimulatedServer, request: SimulatedRequest) {
     this.measured = request.cause.measured
     this.ownLatencyMs = request.cause.latencyMs
-    this.scope = process.guard && new Visit(options.clock, readerOf(request.headers))
+    this.scope = process.guard && new RequestScope(options.clock, readerOf(request.headers))
     this.#server = options
     this.#process = process
     this.#request = request
@@ -78,18 +87,18 @@ class Handler implements Entrant, Job, Caller {
   }
 
   start(): void {
-    const visit = this.scope
-    if (!visit) return this.admit()
-    if (this.#request.closed) visit.disconnect()
-    else this.#request.onClose = () => visit.disconnect()
-    this.#process.guard?.enter(visit, this)
+    const scope = this.scope
+    if (!scope) return this.admit()
+    if (this.#request.closed) scope.disconnect()
+    else this.#request.onClose = () => scope.disconnect()
+    this.#process.guard?.enter(scope, this)
   }
 
   admit(): void {
     this.#server.workers.handle(this)
   }
 
-  refuse({ status, headers }: Answer): void {
+  refuse({ status, headers }: GuardAnswer): void {
     this.#respond(status, headers)
   }
 
@@ -98,7 +107,7 @@ class Handler implements Entrant, Job, Caller {
     this.onResult(OK)
   }
 
-  onResult(reply: Reply | undefined): void {
+  onResult(reply: SimulatedReply | undefined): void {
     const done = this.#done
     if (!done) return
     const next = reply?.status === 200 ? this.#process.calls[this.#callsMade++] : undefined

@@ -1,5 +1,5 @@
-import { Dependency } from '../../core/dependency.ts'
-import type { Reason } from '../../core/failure.ts'
+import { Dependency } from '../../engine/dependency.ts'
+import type { Reason } from '../../engine/failure.ts'
 import { startLoad } from '../load.ts'
 import { formatMs } from '../report/columns.ts'
 import { Recorder } from '../report/recorder.ts'
@@ -14,7 +14,7 @@ import { describeStrategy, type Strategy } from './strategy.ts'
 import { System } from './system.ts'
 
 /** How one client's call ended. */
-export interface CallResult {
+export interface SimulatedResult {
   /** Its index in the scenario's `clients`. */
   readonly group: number
   readonly startedAt: number
@@ -26,7 +26,7 @@ export interface CallResult {
 
 export interface Observers {
   /** Hears of every call begun within the run, background calls too. */
-  onCall?(result: CallResult): void
+  onCall?(result: SimulatedResult): void
   /** Called several times for each point of the timeline. `share` is how much of this strategy's run is done. */
   onProgress?(share: number, strategy: Strategy, system: System): void
 }

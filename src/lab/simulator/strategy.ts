@@ -1,5 +1,5 @@
-import { BACKOFF_DEFAULTS, type Backoff } from '../../core/backoff.ts'
-import type { PolicyOptions } from '../../core/options.ts'
+import { BACKOFF_DEFAULTS, type Backoff } from '../../engine/backoff.ts'
+import type { PolicyOptions } from '../../engine/options.ts'
 import type { GuardOptions } from '../../guard/options.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
 import type { PolicySpec, ServiceSpec, StrategySpec, Style } from './schema.ts'

@@ -1,26 +1,26 @@
-import { Dependency } from '../../core/dependency.ts'
-import { resolveOptions, type Settings } from '../../core/options.ts'
+import { Dependency } from '../../engine/dependency.ts'
+import { resolveOptions, type Settings } from '../../engine/options.ts'
 import { Guard } from '../../guard/guard.ts'
 import { FaultyService, type Job } from '../faulty-service.ts'
 import { seededRandom } from '../random.ts'
 import { VirtualClock } from '../virtual-clock.ts'
 import type { Edge } from './caller.ts'
-import type { Endpoint } from './exchange.ts'
+import type { Receiver } from './exchange.ts'
 import { faultsOf } from './faults.ts'
-import { Gateway } from './gateway.ts'
+import { SimulatedGateway } from './gateway.ts'
 import { sampler } from './latency.ts'
 import { Network } from './network.ts'
 import type { Scenario } from './scenario.ts'
 import type { EdgeSpec, ServiceSpec } from './schema.ts'
-import { Server, type Tally } from './server.ts'
+import { type ServiceCounts, SimulatedServer } from './server.ts'
 import { guardFor, policyFor, type Strategy } from './strategy.ts'
 
 interface Service {
-  readonly servers: Server[]
-  readonly tally: Tally
-  readonly gateway: Gateway | undefined
+  readonly servers: SimulatedServer[]
+  readonly tally: ServiceCounts
+  readonly gateway: SimulatedGateway | undefined
   /** Where its callers send. */
-  readonly front: Endpoint
+  readonly front: Receiver
 }
 
 /** A scenario's services, wired together under one strategy. */
@@ -76,7 +76,7 @@ export class System {
     const servers = Array.from({ length: spec.replicas }, (_, index) => this.#server(name, spec, index + 1, tally))
     const onRequest = name === this.#scenario.dependency ? this.#onDependencyRequest : undefined
     const endpoints = servers.map(
-      (server): Endpoint => ({
+      (server): Receiver => ({
         receive(request) {
           if (request.cause.measured) {
             tally.requests++
@@ -88,14 +88,15 @@ export class System {
     )
     const wanted = this.#strategy.gateway
     const around = { clock: this.clock, random: this.#policyRandom }
-    const gateway = wanted?.service === name ? new Gateway(wanted, endpoints, this.#network, around) : undefined
+    const gateway =
+      wanted?.service === name ? new SimulatedGateway(wanted, endpoints, this.#network, around) : undefined
     const balancer = atRandom(endpoints, this.newRandom())
     const service = { servers, tally, gateway, front: gateway ?? balancer }
     this.services.set(name, service)
     return service
   }
 
-  #server(name: string, spec: ServiceSpec, replica: number, tally: Tally): Server {
+  #server(name: string, spec: ServiceSpec, replica: number, tally: ServiceCounts): SimulatedServer {
     const { clock } = this
     const random = this.newRandom()
     const { played, slowdown } = faultsOf(this.#scenario, name, replica, random)
@@ -104,7 +105,7 @@ export class System {
     const { workers, capacity } = spec
     const guard = guardFor(this.#strategy, spec)
     const edges = (spec.calls ?? []).map((edge) => this.connect(edge))
-    return new Server({
+    return new SimulatedServer({
       clock,
       network: this.#network,
       workers: new FaultyService({ clock, random, workers, capacity, latencyMs, faults: played }),
@@ -118,7 +119,7 @@ export class System {
 }
 
 /** A load balancer that knows nothing of health, as a Kubernetes service's does not within a fault's first seconds. */
-function atRandom(endpoints: Endpoint[], random: () => number): Endpoint {
-  if (endpoints.length === 1) return endpoints[0] as Endpoint
+function atRandom(endpoints: Receiver[], random: () => number): Receiver {
+  if (endpoints.length === 1) return endpoints[0] as Receiver
   return { receive: (request) => endpoints[Math.floor(random() * endpoints.length)]?.receive(request) }
 }

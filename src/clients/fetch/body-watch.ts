@@ -1,0 +1,90 @@
+import { type Cancellable, timeoutError, unwatchAbort, watchAbort } from '../../base/abort.ts'
+import { isObject } from '../../base/check.ts'
+import { type Clock, DAY_MS } from '../../base/clock.ts'
+import { Timer } from '../../base/timer.ts'
+import type { Call } from '../../engine/call.ts'
+import type { Scope } from '../../scope/scope.ts'
+import { mayStillBeRead } from './platform.ts'
+
+/** What has to live for as long as a body can be read. */
+export interface Download {
+  readonly controller: AbortController
+  /** A `Request` passes its caller's abort on only while it is alive. */
+  readonly input: unknown
+  readonly signal: AbortSignal | undefined
+}
+
+const downloads = new WeakMap<ReadableStream, Download>()
+const unreachable = /* @__PURE__ */ new FinalizationRegistry<BodyWatch>((watch) => watch.stop())
+
+/**
+ * Holds the body weakly: many are never read, and a long-lived signal must not keep them. It lives until the body is
+ * collected, so it must keep nothing that could lead back to the body, such as the signal's listeners or a scope.
+ */
+class BodyWatch implements Cancellable {
+  readonly #body: WeakRef<ReadableStream>
+  readonly #signal: WeakRef<AbortSignal> | undefined
+  #stopTimer: (() => void) | undefined
+
+  constructor(body: ReadableStream, download: Download) {
+    const { signal } = download
+    this.#body = new WeakRef(body)
+    this.#signal = signal && new WeakRef(signal)
+    downloads.set(body, download)
+    unreachable.register(body, this)
+    if (signal) watchAbort(signal, this)
+  }
+
+  /** The inherited deadline is read again when it is due, since it may have been lifted. */
+  cutAtDeadline(clock: Clock, own: number, parent: Scope | undefined, now: number): void {
+    this.#stopTimer = undefined
+    const at = Math.min(own, parent?.deadlineOn(clock, true) ?? Infinity)
+    if (at <= now) return this.#abort(timeoutError)
+    if (at === Infinity) return
+    const ms = Math.min(at - now, DAY_MS)
+    this.#stopTimer = clock.setTimer(() => this.cutAtDeadline(clock, own, parent, Math.min(at, now + DAY_MS)), ms, true)
+  }
+
+  cancel(reason: unknown): void {
+    this.#abort(() => reason)
+  }
+
+  stop(): void {
+    this.#stopTimer?.()
+    this.#stopTimer = undefined
+    const signal = this.#signal?.deref()
+    if (signal) unwatchAbort(signal, this)
+  }
+
+  #abort(reason: () => unknown): void {
+    this.stop()
+    const body = this.#body.deref()
+    if (body && mayStillBeRead(body)) downloads.get(body)?.controller.abort(reason())
+  }
+}
+
+/** After its call has settled, a body still answers to the caller's signal and to any deadline that the user set. */
+export function watchBody(response: Response, download: Download, call: Call<Response>, now: number): void {
+  const { signal, controller } = download
+  const { settings, parent } = call
+  const own = settings.deadlineIsDefault ? Infinity : call.deadline
+  if (!signal && own === Infinity && !parent) return
+  const { body } = response
+  // A mock's body may be a string, which cannot be held weakly.
+  if (!isObject(body)) return
+  // A listener has aborted it while the call was settling.
+  if (signal?.aborted) return controller.abort(signal.reason)
+  // Most bodies have been read by the next turn of the event loop, and so never cost a weak reference or a real timer.
+  const untilNextTurn = {
+    cancel(reason: unknown) {
+      if (mayStillBeRead(body)) controller.abort(reason)
+    },
+    onDue(later: number) {
+      const isOpen = mayStillBeRead(body) && !signal?.aborted
+      if (isOpen) new BodyWatch(body, download).cutAtDeadline(settings.clock, own, parent, later)
+      if (signal) unwatchAbort(signal, untilNextTurn)
+    },
+  }
+  if (signal) watchAbort(signal, untilNextTurn)
+  new Timer(untilNextTurn).set(settings.clock, now, now)
+}

@@ -1,0 +1,138 @@
+import { Breaker, type Health } from '../limits/breaker.ts'
+import type { Attempt } from './attempt.ts'
+import type { Call } from './call.ts'
+import type { Dependency } from './dependency.ts'
+import type { Failure } from './failure.ts'
+
+/** A replica's breaker only steers traffic to the others, so opening it is cheap and can come early. */
+const REPLICA_FAILURES = 3
+/** A replica with no failure for this long takes a failover at no cost. */
+const FRESH_MS = 1000
+/** The longest that an ejected replica goes without a probe while there is traffic. */
+const OVERDUE_MS = 10_000
+
+/** One server of a dependency. Extend it to carry a connection. */
+export class Replica {
+  readonly name: string
+  weight: number
+  /** Used only when no other replica is fit. */
+  backup: boolean
+  breaker: Breaker | undefined
+  pending = 0
+  lastSentAt = -Infinity
+  failedAt = -Infinity
+  /** When the oldest request since its last answer was sent. */
+  silentSince = Infinity
+  /** Its standing in the weighted round robin. */
+  credit = 0
+
+  constructor(name: string, weight = 1, backup = false) {
+    this.name = name
+    this.weight = weight
+    this.backup = backup
+  }
+}
+
+/** Chooses a replica for each attempt: by weight in turn, passing over those that fail, hang or fall behind. */
+export class Balancer<R extends Replica = Replica> {
+  /** May be replaced at any time, but never by an empty list. */
+  members: readonly R[]
+
+  constructor(members: readonly R[]) {
+    this.members = members
+  }
+
+  /** Whether the call can move at once, and for free, to a replica that it has not tried and that shows no trouble. */
+  canFailOver<T>(dependency: Dependency, call: Call<T>, now: number): boolean {
+    return !dependency.breaker?.isOpen && this.#fresh(dependency, call, now).length > 0
+  }
+
+  begin<T>(dependency: Dependency, attempt: Attempt<T>, now: number): void {
+    const { members } = this
+    const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, attempt.call, now))
+    replica.pending++
+    replica.lastSentAt = now
+    replica.silentSince = Math.min(replica.silentSince, now)
+    attempt.replica = replica
+    if (!dependency.breaker) return
+    replica.breaker ??= new Breaker({ failures: REPLICA_FAILURES }, dependency.settings.random)
+    if (replica.breaker.isOpen) replica.breaker.takeProbe(now)
+    attempt.replicaTicket = replica.breaker.send()
+  }
+
+  end<T>(dependency: Dependency, attempt: Attempt<T>, verdict: Health, failure: Failure | undefined, now: number) {
+    const { replica, replicaTicket, call } = attempt
+    if (!replica) return
+    replica.pending--
+    if (!attempt.abandoned) replica.silentSince = replica.pending > 0 ? now : Infinity
+    if (verdict === 'failure' || failure?.kind === 'overloaded') replica.failedAt = now
+    if (failure && !call.tried?.includes(replica)) call.tried = [...(call.tried ?? []), replica]
+    // A 500 is not retried, but a replica that answers nothing else should lose its traffic.
+    const health = verdict === 'success' && attempt.status === 500 ? 'failure' : verdict
+    if (replicaTicket && replica.breaker?.record(replicaTicket, health, now) && this.members.length > 1) {
+      dependency.announce(replica.breaker, replica.name)
+    }
+  }
+
+  #fresh<T>(dependency: Dependency, call: Call<T>, now: number): R[] {
+    return this.members.filter(
+      (replica) =>
+        now - replica.failedAt >= FRESH_MS &&
+        !replica.breaker?.isOpen &&
+        !isHung(replica, dependency, now) &&
+        !call.tried?.includes(replica),
+    )
+  }
+
+  #candidates<T>(dependency: Dependency, call: Call<T>, now: number): readonly R[] {
+    // The probes of a dependency that is down rotate among all its replicas.
+    if (dependency.breaker?.isOpen) return this.members
+    let pool: readonly R[] = call.tried ? this.#fresh(dependency, call, now) : []
+    if (pool.length === 0) {
+      const repeatable = call.work.safety !== 'unsafe' && !call.tried
+      pool = prefer(this.members, (replica) => isFit(replica, dependency, repeatable, now))
+      if (call.tried) pool = prefer(pool, (replica) => !call.tried?.includes(replica))
+    }
+    pool = prefer(pool, (replica) => !replica.backup)
+    let lightest = Infinity
+    for (const { pending, weight } of pool) lightest = Math.min(lightest, pending / weight)
+    // Wide enough that chance does not upset the weights.
+    return prefer(pool, ({ pending, weight }) => pending / weight <= 2 * lightest + 2)
+  }
+}
+
+/** Those that pass the test, or all if none does. */
+function prefer<R>(pool: readonly R[], test: (replica: R) => boolean): readonly R[] {
+  if (pool.every(test)) return pool
+  const passed = pool.filter(test)
+  return passed.length > 0 ? passed : pool
+}
+
+const isHung = (replica: Replica, dependency: Dependency, now: number) =>
+  replica.pending > 0 && now - replica.silentSince > dependency.patienceMs
+
+function isFit(replica: Replica, dependency: Dependency, repeatable: boolean, now: number): boolean {
+  const { breaker } = replica
+  if (!breaker?.isOpen) {
+    // One long poll or upload looks like a hang too, so another request finds out, each time that the silence doubles.
+    const dueAt = replica.lastSentAt + Math.max(FRESH_MS, replica.lastSentAt - replica.silentSince)
+    return !isHung(replica, dependency, now) || now >= dueAt
+  }
+  if (replica.pending > 0) return now >= breaker.nextProbeAt + OVERDUE_MS
+  // A failed probe is lost if it cannot be repeated, so such requests probe only when no other has for a while.
+  const delay = repeatable ? 0 : Math.min(OVERDUE_MS, FRESH_MS + breaker.nextProbeAt - breaker.openedAt)
+  return now >= breaker.nextProbeAt + delay
+}
+
+/** Smooth weighted round robin: weights 2 and 1 give a, b, a. */
+function inTurn<R extends Replica>(pool: readonly R[]): R {
+  let chosen = pool[0] as R
+  let total = 0
+  for (const replica of pool) {
+    replica.credit += replica.weight
+    total += replica.weight
+    if (replica.credit > chosen.credit) chosen = replica
+  }
+  chosen.credit -= total
+  return chosen
+}

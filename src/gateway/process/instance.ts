@@ -1,0 +1,39 @@
+import type { GatewayConfig } from '../../config/types.ts'
+import type { Figures } from '../admin/figures.ts'
+import { Observer } from '../admin/observer.ts'
+import { startGateway } from '../gateway.ts'
+
+/** A running gateway as its command sees it, whether in this process or spread over workers. */
+export interface Instance {
+  readonly urls: string[]
+  reload(config: GatewayConfig): Promise<void>
+  close(): Promise<void>
+  /** One for each process that serves requests, so that none has to wait for another. */
+  figures(): Promise<Figures | undefined>[]
+}
+
+/** Serves requests in this process: the only one, or a worker. */
+export async function startInstance(first: GatewayConfig): Promise<Instance> {
+  const observer = new Observer(first)
+  const gateway = await startGateway(first, observer)
+  let config = first
+  return {
+    get urls() {
+      return gateway.urls
+    },
+    async reload(next) {
+      try {
+        observer.configure(next)
+        await gateway.reload(next)
+        config = next
+      } catch (error) {
+        observer.configure(config)
+        throw error
+      }
+    },
+    close: () => gateway.close().finally(() => observer.flush()),
+    figures: () => [
+      Promise.resolve({ ...gateway.snapshot(), tally: observer.takeTally(), memoryBytes: process.memoryUsage.rss() }),
+    ],
+  }
+}

@@ -1,0 +1,210 @@
+import { text } from 'node:stream/consumers'
+import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { closedServer, faulty, serve } from '../../../test/support/http.ts'
+import { hasRedis, startRedis } from '../../../test/support/redis.ts'
+import { durableBackends } from '../../../test/support/stores.ts'
+import { EVENTUALLY, latch, until } from '../../../test/support/waiting.ts'
+import { parseConfig } from '../../config/load.ts'
+import { VirtualClock } from '../../lab/virtual-clock.ts'
+import { startGateway } from '../gateway.ts'
+
+const configOf = (server, idempotency, route?) =>
+  parseConfig({
+    listen: 0,
+    upstreams: { pay: { servers: [server] } },
+    routes: [
+      {
+        path: '/',
+        upstream: 'pay',
+        idempotency: { caller: ['authorization'], storeTimeoutMs: 30_000, ...idempotency },
+        ...route,
+      },
+    ],
+  })
+
+async function start(config, options?) {
+  const gateway = await startGateway(config, options)
+  onTestFinished(() => gateway.close(0))
+  const ownKey = crypto.randomUUID()
+  const post = ({ path = '/pay', key = ownKey, token = 'ann', headers = {}, ...init } = {}) =>
+    fetch(gateway.url + path, {
+      method: 'POST',
+      body: 'amount=5',
+      headers: { ...(key && { 'idempotency-key': key }), ...(token && { authorization: token }), ...headers },
+      ...init,
+    })
+  return { gateway, post, key: ownKey }
+}
+
+const problemOf = async (response) => `${response.status} ${(await response.json()).type?.split(':').at(-1)}`
+
+for (const backend of durableBackends) {
+  describe.skipIf(!backend.available)(backend.name, () => {
+    let store
+    beforeAll(async () => {
+      const { url, stop } = await backend.start()
+      store = url
+      return stop
+    })
+
+    async function setUp(answer, idempotency?, route?) {
+      const handler = vi.fn(answer)
+      const config = configOf((await serve(handler)).url, { store, ...idempotency }, route)
+      return { handler, config, ...(await start(config)) }
+    }
+    const echo = async (req, res) =>
+      res.writeHead(201, { 'set-cookie': ['a=1', 'b=2'], link: 'x' }).end(await text(req))
+
+    test('replays to the same caller, across a reload and on another gateway', async () => {
+      const { handler, config, gateway, post, key } = await setUp(echo)
+      const first = await post()
+      expect([first.headers.getSetCookie(), await first.text()]).toEqual([['a=1', 'b=2'], 'amount=5'])
+      await gateway.reload(config)
+      for (const again of [await post(), await (await start(config)).post({ key })]) {
+        expect([again.status, await again.text(), again.headers.getSetCookie()]).toEqual([201, 'amount=5', []])
+        expect(Object.fromEntries(again.headers)).toMatchObject({ link: 'x', 'idempotent-replayed': 'true' })
+      }
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('refuses another caller, another request, no caller and a body past the cap', async () => {
+      const { handler, post } = await setUp(echo, { maxRequestBytes: 10, required: true })
+      await post()
+      for (const other of [{ token: 'bob' }, { path: '/refund' }, { body: 'amount=6' }]) {
+        expect(await problemOf(await post(other))).toBe('422 mismatch')
+      }
+      expect(await problemOf(await post({ token: '' }))).toBe('400 caller-missing')
+      expect(await problemOf(await post({ key: '' }))).toBe('400 key-missing')
+      expect((await post({ key: 'big', body: 'x'.repeat(11) })).status).toBe(413)
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('a large body is kept and counted even when the shared room is full', async () => {
+      const [arrived, finish] = [latch(), latch()]
+      const { gateway, config, post } = await setUp((req, res) => {
+        arrived.open()
+        finish.then(() => echo(req, res))
+      })
+      await gateway.reload({ ...config, limits: { ...config.limits, totalReplayBytes: 0 } })
+      const body = 'x'.repeat(600_000)
+      const response = post({ body })
+      await arrived
+      expect(gateway.snapshot().replayBytes).toBeGreaterThanOrEqual(body.length)
+      finish.open()
+      expect(await (await response).text()).toBe(body)
+      expect(gateway.snapshot().replayBytes).toBe(0)
+    })
+
+    test("past its deadline it answers 504, and records the upstream's answer", async () => {
+      const finish = latch()
+      const slow = (_req, res) => finish.then(() => res.end('paid'))
+      const { handler, post } = await setUp(slow, {}, { deadlineMs: 200 })
+      let late
+      // On a slow machine the deadline can pass before the request has left.
+      do late = await post()
+      while ((await late.json()).outcome === 'not-sent')
+      expect([late.status, late.headers.get('x-should-retry')]).toEqual([504, null])
+      expect(await problemOf(await post())).toBe('409 running')
+      finish.open()
+      await expect.poll(async () => (await post()).text(), EVENTUALLY).toBe('paid')
+      expect(handler).toHaveBeenCalledTimes(1)
+      expect(handler.mock.calls[0][0].headers).not.toHaveProperty('request-timeout-ms')
+    })
+
+    test('a drain waits for a keyed request whose client has left', async () => {
+      const [started, finish] = [latch(), latch()]
+      const { config, gateway, post, key } = await setUp((_req, res) => {
+        started.open()
+        finish.then(() => res.end('paid'))
+      })
+      const leaving = new AbortController()
+      post({ signal: leaving.signal }).catch(() => {})
+      await started
+      leaving.abort()
+      const closed = gateway.close(30_000)
+      await expect.poll(() => gateway.snapshot().connections, EVENTUALLY).toBe(0)
+      finish.open()
+      await closed
+      expect(await (await (await start(config)).post({ key })).text()).toBe('paid')
+    })
+
+    test.each([
+      ['before', (req) => req.socket.destroy()],
+      ['during', (req, res) => res.write('half', () => req.socket.destroy())],
+    ])('a connection lost %s the answer leaves the outcome unknown', async (_, answer) => {
+      const { handler, post } = await setUp(answer)
+      expect((await post()).status).toBe(502)
+      expect(await problemOf(await post())).toBe('500 outcome-unknown')
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('an upstream\'s 503 is not resent, and is replayed with "do not retry"', async () => {
+      const { handler, post } = await setUp((_req, res) => res.writeHead(503).end())
+      for (const each of [await post(), await post()]) {
+        expect([each.status, each.headers.get('x-should-retry')]).toEqual([503, 'false'])
+      }
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('an Overloaded answer does not free the key, since a handler may pass one on after its write', async () => {
+      const below = await faulty({ faults: [{ kind: 'error', headers: { overloaded: 'true' } }] })
+      const { handler, post } = await setUp(async (_req, res) => {
+        const shed = await fetch(below.url)
+        res.writeHead(shed.status, { overloaded: shed.headers.get('overloaded') }).end(await shed.text())
+      })
+      expect((await post()).headers.get('overloaded')).toBe('true')
+      expect((await post()).headers.get('idempotent-replayed')).toBe('true')
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+
+    test('a request that the gateway sheds frees its key', async () => {
+      const finish = latch()
+      const handler = vi.fn((_req, res) => finish.then(() => res.end('paid')))
+      const config = configOf((await serve(handler)).url, { store })
+      config.upstreams.pay.concurrency = 1
+      const clock = new VirtualClock()
+      const { gateway, post } = await start(config, { clock })
+      const first = post({ key: crypto.randomUUID() })
+      await until(() => expect(handler).toHaveBeenCalled())
+      const queued = post()
+      await until(() => expect(gateway.snapshot().upstreams[0].waiting).toBe(1))
+      await clock.advance(12_000)
+      expect((await queued).headers.get('overloaded')).toBe('true')
+      finish.open()
+      expect([await (await first).text(), await (await post()).text()]).toEqual(['paid', 'paid'])
+    })
+
+    test('a request that never left frees its key', async () => {
+      const upstream = await closedServer()
+      const { post } = await start(configOf(upstream.url, { store }, { attempts: 1 }))
+      expect((await post()).status).toBe(502)
+      await upstream.play()
+      expect((await post()).status).toBe(200)
+    })
+
+    test('an answer past the cap arrives whole, and is not asked for again', async () => {
+      const body = crypto.randomUUID().repeat(100_000)
+      const { handler, post } = await setUp((_req, res) => res.end(body), { maxResponseBytes: 1000 })
+      expect((await (await post()).text()) === body).toBe(true)
+      await expect.poll(async () => problemOf(await post()), EVENTUALLY).toBe('410 not-kept')
+      expect(handler).toHaveBeenCalledTimes(1)
+    })
+  })
+}
+
+test.each(['postgres', 'redis'])('with %s down it starts, and refuses only keyed requests', async (scheme) => {
+  vi.spyOn(console, 'error').mockImplementation(() => {})
+  const { url } = await serve((_req, res) => res.end())
+  const { post } = await start(configOf(url, { store: `${scheme}://127.0.0.1:${(await closedServer()).port}` }))
+  expect(await problemOf(await post())).toBe('503 store-down')
+  expect((await post({ key: '' })).status).toBe(200)
+})
+
+test.skipIf(!hasRedis())('it does not start on a Redis that may forget, unless that is allowed', async () => {
+  const redis = await startRedis({ args: ['--appendonly', 'no'] })
+  onTestFinished(redis.stop)
+  const { url } = await serve((_req, res) => res.end())
+  await expect(startGateway(configOf(url, { store: redis.url }))).rejects.toThrow('appendonly yes')
+  const { post } = await start(configOf(url, { store: redis.url, allowLoss: true }))
+  expect((await post()).status).toBe(200)
+})

@@ -1,0 +1,87 @@
+import type { RouteHeaders } from '../../config/types.ts'
+import { type HeaderList, HOP_HEADERS, lowerName, namedInConnection, withoutHeaders } from '../header-list.ts'
+import type { Inbound } from '../server/inbound.ts'
+import { compileTemplate } from './variables.ts'
+
+/** The start of a response. */
+export interface Head {
+  readonly status: number
+  readonly statusText?: string
+  /** Without those of the connection, `Content-Length` among them. */
+  headers: HeaderList
+  /** Of the body, if it is known. */
+  readonly length?: number
+  /** The `Trailer` header. */
+  readonly trailer?: string
+}
+
+const ADDED_TO = new Set([101, 200, 201, 204, 206, 301, 302, 303, 304, 307, 308])
+const PRINTABLE = /^[ -~]*$/
+
+/** These have no body, whatever their headers say. */
+export const isBodiless = (status: number) => status === 204 || status === 304
+
+/** The pieces of a head are nearly always views of one read, which is quicker to decode at once. */
+export function toStrings(raw: readonly Buffer[]): HeaderList {
+  const [first] = raw
+  const last = raw.at(-1)
+  if (!first || !last) return []
+  const { buffer, byteOffset: start } = first
+  const end = last.byteOffset + last.length
+  const text = last.buffer === buffer && end > start ? Buffer.from(buffer, start, end - start).toString('latin1') : ''
+  return raw.map((bytes) => {
+    const from = bytes.byteOffset - start
+    const to = from + bytes.length
+    return bytes.buffer === buffer && from >= 0 && to <= text.length ? text.slice(from, to) : bytes.toString('latin1')
+  })
+}
+
+/** Reads an upstream's head, leaving out what belongs to its connection. */
+export function readHead(status: number, raw: readonly Buffer[], reason = ''): Head {
+  let headers: HeaderList = []
+  let length: number | undefined
+  let trailer: string | undefined
+  let connection: string | undefined
+  const fields = toStrings(raw)
+  for (let index = 0; index < fields.length; index += 2) {
+    const spelling = fields[index] as string
+    const name = lowerName(spelling)
+    const value = fields[index + 1] as string
+    if (!HOP_HEADERS.has(name)) headers.push(spelling, value)
+    else if (name === 'content-length') length = isBodiless(status) ? undefined : Number(value)
+    else if (name === 'trailer') trailer = value
+    else if (name === 'connection') connection = connection ? `${connection},${value}` : value
+  }
+  const ownHop = namedInConnection(connection)
+  if (ownHop) headers = withoutHeaders(headers, (name) => ownHop.includes(name))
+  // undici has decoded it as UTF-8, so other bytes cannot be passed on as they came.
+  const statusText = reason && PRINTABLE.test(reason) ? reason : undefined
+  return { status, statusText, headers, length, trailer }
+}
+
+/** Gives the headers for a response of the route, leaving those of `head` as they are. */
+export type ResponseHeaders = (request: Inbound, head: Head, fromUpstream: boolean) => HeaderList
+
+export function compileResponseHeaders(route: RouteHeaders): ResponseHeaders {
+  const locations = route.rewriteLocation.map(({ from, to }) => ({ from, to: compileTemplate(to) }))
+  const replaced = new Set(Object.keys(route.responseHeaders))
+  const added = [
+    ...Object.entries(route.responseHeaders).map(([name, value]) => ({ name, value, always: true })),
+    ...route.addHeaders,
+  ].map((header) => ({ ...header, value: compileTemplate(header.value) }))
+
+  return (request, head, fromUpstream) => {
+    const headers = replaced.size > 0 ? withoutHeaders(head.headers, (name) => replaced.has(name)) : [...head.headers]
+    for (let index = 0; fromUpstream && locations.length > 0 && index < headers.length; index += 2) {
+      if (lowerName(headers[index] as string) !== 'location') continue
+      const location = headers[index + 1] as string
+      const rule = locations.find(({ from }) => location.startsWith(from))
+      if (rule) headers[index + 1] = rule.to(request) + location.slice(rule.from.length)
+    }
+    for (const { name, value, always } of added) {
+      const text = (always || ADDED_TO.has(head.status)) && value(request)
+      if (text) headers.push(name, text)
+    }
+    return headers
+  }
+}

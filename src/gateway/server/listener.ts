@@ -1,0 +1,215 @@
+import { type EventEmitter, once } from 'node:events'
+import { createServer, IncomingMessage, type Server, type ServerOptions, ServerResponse, STATUS_CODES } from 'node:http'
+import { createServer as createHttp2Server, type ServerHttp2Session } from 'node:http2'
+import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
+import type { AddressInfo, Socket } from 'node:net'
+import type { TLSSocket } from 'node:tls'
+import { formatAddress } from '../../config/address.ts'
+import type { Limits, ListenerConfig } from '../../config/types.ts'
+import { HEADERS_TOO_LARGE, MALFORMED, renderProblem, SLOW_CLIENT } from '../problem.ts'
+import type { Certificates } from './certificates.ts'
+import { type Entrance, handle, LINGER_MS, type Site } from './handler.ts'
+import { formatHead } from './tunnel.ts'
+
+export interface ListenerSetup {
+  readonly config: ListenerConfig
+  readonly limits: Limits
+  readonly certificates: Certificates | undefined
+  readonly site: Site
+}
+
+/** The open connections of all listeners. */
+export interface Census {
+  connections: number
+}
+
+/** Requests that one connection may have open: HTTP/2 streams, or pipelined requests. */
+const MAX_AT_ONCE = 128
+const CHECK_EVERY_MS = 250
+const BACKLOG = 4096
+
+/** Node stops parsing at any `Upgrade`, body or not. Only a WebSocket's is taken up, and others are plain requests. */
+class UpgradableMessage extends IncomingMessage {
+  declare asksUpgrade: boolean
+
+  get upgrade(): boolean {
+    if (!this.asksUpgrade) return false
+    const { upgrade, 'content-length': length = '0', 'transfer-encoding': coding } = this.headers
+    const websocket = this.method === 'GET' && upgrade?.toLowerCase() === 'websocket' && length === '0' && !coding
+    return websocket || this.method === 'CONNECT'
+  }
+
+  set upgrade(asked: boolean) {
+    this.asksUpgrade = asked
+  }
+}
+
+/** One address that the gateway serves. It lasts through reloads. */
+export class ListeningServer implements Entrance {
+  readonly scheme: 'http' | 'https'
+  port = 0
+  draining = false
+  #setup: ListenerSetup
+  readonly #server: Server
+  readonly #sockets = new Set<Socket>()
+  readonly #http1 = new Set<Socket>()
+  readonly #sessions = new Set<ServerHttp2Session>()
+  readonly #pipelined = new WeakMap<Socket, number>()
+
+  constructor(setup: ListenerSetup, census: Census) {
+    const options: ServerOptions = {
+      IncomingMessage: UpgradableMessage,
+      requestTimeout: 0,
+      requireHostHeader: false,
+      connectionsCheckingInterval: CHECK_EVERY_MS,
+    }
+    this.#setup = setup
+    this.scheme = setup.certificates ? 'https' : 'http'
+    this.#server = setup.certificates ? this.#createTlsServer(options) : createServer(options)
+    this.#server.maxHeadersCount = 0
+    // Node's own, which `close` calls, also cuts a response that has ended but is not yet sent.
+    this.#server.closeIdleConnections = () => {}
+    this.#server
+      .on('connection', (socket) => this.#admit(socket, census))
+      .on('request', this.#onRequest)
+      .on('checkContinue', this.#onRequest)
+      .on('upgrade', (message, socket, head) => this.#onUpgrade(message, socket as Socket, head))
+      .on('clientError', (error, socket) => refuse(error, socket as Socket))
+    this.configure(setup)
+  }
+
+  get site(): Site {
+    return this.#setup.site
+  }
+
+  get url(): string {
+    return `${this.scheme}://${formatAddress({ host: this.#setup.config.host, port: this.port })}`
+  }
+
+  configure(setup: ListenerSetup): void {
+    const { headerBytes, headersMs, keepAliveMs } = setup.limits
+    this.#setup = setup
+    Object.assign(this.#server, {
+      maxHeaderSize: headerBytes,
+      headersTimeout: headersMs,
+      keepAliveTimeout: keepAliveMs,
+    })
+    if (this.#server instanceof TlsServer && setup.certificates) {
+      this.#server.setSecureContext(setup.certificates.fallback)
+    }
+  }
+
+  async listen(): Promise<void> {
+    const { host, port } = this.#setup.config
+    await once(this.#server.listen({ host, port, ipv6Only: host.includes(':'), backlog: BACKLOG }), 'listening')
+    this.port = (this.#server.address() as AddressInfo).port
+    // Running out of file descriptors fails one accept, and must not end the process.
+    this.#server.on('error', () => {})
+  }
+
+  /** Accepts no more, and gives the requests in flight `drainMs` to finish. */
+  async close(drainMs: number): Promise<void> {
+    this.draining = true
+    const closed = new Promise((resolve) => this.#server.close(resolve))
+    for (const session of this.#sessions) session.close()
+    // Not at once: a request that is already on its way still gets its answer, with `Connection: close`.
+    const sweep = setInterval(() => {
+      for (const socket of this.#http1) if (!isAnswering(socket)) socket.destroy()
+    }, CHECK_EVERY_MS)
+    const limit = setTimeout(() => {
+      for (const socket of this.#sockets) {
+        // To an HTTP/1.0 client an orderly close is the end of the body.
+        if (isAnswering(socket)) socket.resetAndDestroy()
+        else socket.destroy()
+      }
+    }, drainMs)
+    await closed
+    clearInterval(sweep)
+    clearTimeout(limit)
+  }
+
+  #admit(socket: Socket, census: Census): void {
+    if (census.connections >= this.#setup.limits.connections) return void socket.destroy()
+    census.connections++
+    socket.on('close', () => census.connections--)
+    track(this.#sockets, socket)
+    if (this.scheme === 'http') track(this.#http1, socket)
+  }
+
+  readonly #onRequest = (message: IncomingMessage, response: ServerResponse): void => {
+    if (response.socket) return handle(this, message, response)
+    // A pipelined request waits for its turn, so that writes keep their order.
+    const { socket } = message
+    const count = (change: number) => this.#pipelined.set(socket, (this.#pipelined.get(socket) ?? 0) + change)
+    if ((count(1).get(socket) as number) > MAX_AT_ONCE) socket.destroy()
+    response.once('socket', () => {
+      count(-1)
+      process.nextTick(() => socket.destroyed || handle(this, message, response))
+    })
+  }
+
+  #onUpgrade(message: IncomingMessage, socket: Socket, head: Buffer): void {
+    socket.on('error', () => {})
+    if (isAnswering(socket)) return void socket.destroy()
+    const response = new ServerResponse(message)
+    response.shouldKeepAlive = false
+    response.assignSocket(socket)
+    response.on('finish', () => socket.destroySoon())
+    socket.on('drain', () => response.emit('drain'))
+    socket.on('end', () => socket.destroySoon())
+    socket.unshift(head)
+    handle(this, message, response, true)
+  }
+
+  /** Node's HTTP/2 server can fall back to HTTP/1.1, but without its limits. So the protocols part after the handshake. */
+  #createTlsServer(options: ServerOptions): Server {
+    const server = createTlsServer({
+      ...options,
+      handshakeTimeout: this.#setup.limits.headersMs,
+      SNICallback: (name, done) => done(null, this.#setup.certificates?.forName(name)),
+      ALPNCallback: ({ protocols }) =>
+        [...(this.#setup.config.http2 ? ['h2'] : []), 'http/1.1', 'http/1.0'].find((name) => protocols.includes(name)),
+    })
+    const [serveHttp1] = server.listeners('secureConnection')
+    return server.removeAllListeners('secureConnection').on('secureConnection', (socket: TLSSocket) => {
+      if (socket.alpnProtocol === 'h2') this.#serveHttp2(socket)
+      else serveHttp1?.call(server, track(this.#http1, socket))
+    })
+  }
+
+  #serveHttp2(socket: TLSSocket): void {
+    const { headerBytes, keepAliveMs } = this.#setup.limits
+    const server = createHttp2Server({
+      settings: { maxConcurrentStreams: MAX_AT_ONCE, maxHeaderListSize: headerBytes },
+    })
+    for (const event of ['request', 'checkContinue'])
+      server.on(event, (message, response) => handle(this, message, response))
+    server.on('session', (session) => {
+      track(this.#sessions, session)
+      session.setTimeout(keepAliveMs, () => session.close())
+      if (this.draining) session.close()
+    })
+    // Having closed its own side, Node would wait for ever for a client that is not reading.
+    socket.on('finish', () => setTimeout(() => socket.destroy(), LINGER_MS).unref())
+    server.emit('connection', socket)
+  }
+}
+
+function track<T extends EventEmitter>(open: Set<T>, item: T): T {
+  open.add(item)
+  return item.on('close', () => open.delete(item))
+}
+
+const isAnswering = (socket: Socket) => !!(socket as { _httpMessage?: ServerResponse })._httpMessage
+
+/** Answers a request that Node could not parse, or that did not arrive in time. */
+function refuse({ code = '' }: NodeJS.ErrnoException, socket: Socket): void {
+  const known = { HPE_HEADER_OVERFLOW: HEADERS_TOO_LARGE, ERR_HTTP_REQUEST_TIMEOUT: SLOW_CLIENT }[code]
+  const problem = known ?? (code.startsWith('HPE_') ? MALFORMED : undefined)
+  if (problem && socket.writable && !isAnswering(socket)) {
+    const { headers, body } = renderProblem(problem)
+    headers.push('content-length', String(body.length), 'connection', 'close')
+    socket.write(Buffer.concat([formatHead(`${problem.status} ${STATUS_CODES[problem.status]}`, headers), body]))
+  }
+  socket.destroy()
+}

@@ -1,0 +1,187 @@
+import type { ServerResponse } from 'node:http'
+import type { Http2ServerResponse } from 'node:http2'
+import type { Duplex } from 'node:stream'
+import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from '../header-list.ts'
+import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem } from '../problem.ts'
+import type { Recipient, Source } from '../proxy/recipient.ts'
+import type { Plan } from '../routing/plan.ts'
+import { type Head, isBodiless } from '../routing/response-headers.ts'
+import { Idle } from './idle.ts'
+import type { Inbound } from './inbound.ts'
+import { tunnel } from './tunnel.ts'
+
+export type ClientResponse = ServerResponse | Http2ServerResponse
+
+const DEFAULT_IDLE_MS = 60_000
+/** A body this small leaves in one write with its head. */
+const JOINED_BYTES = 2048
+
+const hasBody = (method: string, status: number) => method !== 'HEAD' && !isBodiless(status)
+
+/** The response to a client, in either protocol. Whatever is sent after it has ended or failed is dropped. */
+export class Reply implements Recipient {
+  source: Source | undefined
+  /** 0 until it has begun. */
+  status = 0
+  /** Of the body. */
+  bytes = 0
+  problem: Problem | undefined
+  /** All of it was handed to the connection. */
+  complete = false
+  readonly #request: Inbound
+  /** The two protocols' responses agree in all that is used without a check. */
+  readonly #response: ServerResponse
+  readonly #plan: Plan | undefined
+  readonly #server: { readonly draining: boolean }
+  #length: number | undefined
+  #over = false
+  #idle: Idle | undefined
+
+  constructor(request: Inbound, response: ClientResponse, plan: Plan | undefined, server: { draining: boolean }) {
+    this.#request = request
+    this.#response = response as ServerResponse
+    this.#plan = plan
+    this.#server = server
+  }
+
+  /** Nothing more will reach the client. */
+  get isOver(): boolean {
+    return this.#over
+  }
+
+  /** Tells a client that asked first to send its body. */
+  invite(): void {
+    if (this.#request.header('expect') && this.#request.message.httpVersion !== '1.0') this.#response.writeContinue()
+  }
+
+  begin(head: Head): void {
+    if (!this.#writeHead(head, true)) return
+    // Most bodies arrive with their head, and are over before they need a timer.
+    process.nextTick(Reply.#stream, this)
+  }
+
+  write(chunk: Buffer): boolean {
+    if (this.#over) return true
+    this.bytes += chunk.length
+    this.touch()
+    if (this.bytes !== this.#length) return this.#response.write(chunk)
+    this.#finish(chunk)
+    return true
+  }
+
+  end(trailers?: HeaderList): void {
+    if (this.#over) return
+    // HTTP/2 throws on a connection's fields, where nothing can catch it.
+    if (trailers) this.#response.addTrailers(joinRepeats(withoutHeaders(trailers, (name) => HOP_HEADERS.has(name))))
+    this.#finish()
+  }
+
+  /** Answers at once, with something of the gateway's own or, if `fromUpstream`, with an answer that was kept. */
+  send(status: number, headers: HeaderList, body: Buffer, fromUpstream = false): void {
+    const length = isBodiless(status) ? undefined : body.length
+    if (!this.#writeHead({ status, headers, length }, fromUpstream)) return
+    this.bytes = hasBody(this.#request.method, status) ? body.length : 0
+    this.#finish(this.bytes > 0 ? body : undefined)
+  }
+
+  fail(problem: Problem): void {
+    if (this.#over) return
+    this.problem = problem
+    if (this.status === 0) {
+      const { headers, body } = renderProblem(problem)
+      this.send(problem.status, headers, body)
+    } else this.drop()
+    this.source?.cancel()
+  }
+
+  upgrade(head: Head, socket: Duplex): void {
+    if (this.#over || !this.#plan) return void socket.destroy()
+    this.status = head.status
+    this.#over = this.complete = true
+    const headers = this.#plan.responseHeaders(this.#request, head, true)
+    tunnel(this.#request.message.socket, socket, headers, this.#plan.route.idleMs)
+  }
+
+  /** Breaks the response, so that no client can take what it has for the whole. */
+  drop(): void {
+    const { message, scheme } = this.#request
+    this.#over = true
+    // To an HTTP/1.0 client an orderly close is the end of the body.
+    if (this.status && message.httpVersion === '1.0' && scheme === 'http') message.socket.resetAndDestroy()
+    else this.#response.destroy('stream' in message ? new Error('The response was cut short') : undefined)
+  }
+
+  /** Something moved, so the exchange is not idle. */
+  touch(): void {
+    this.#idle?.touch()
+  }
+
+  /** The connection has taken all of the response, or has gone. */
+  onClose(): void {
+    this.#over = true
+    this.#idle?.stop()
+    if (!this.complete) this.source?.cancel()
+  }
+
+  #writeHead(head: Head, fromUpstream: boolean): boolean {
+    if (this.#over) return false
+    const { message, method } = this.#request
+    const { status, length, trailer } = head
+    const headers = this.#plan?.responseHeaders(this.#request, head, fromUpstream) ?? [...head.headers]
+    // Last, or Node would encode the bytes of a Content-Disposition after it again.
+    if (length !== undefined) headers.push('content-length', String(length))
+    else if (trailer && hasBody(method, status) && message.httpVersion !== '1.0') headers.push('trailer', trailer)
+    try {
+      if ('stream' in message) this.#response.writeHead(status, joinRepeats(headers))
+      else {
+        if (this.#server.draining) this.#response.shouldKeepAlive = false
+        this.#response.writeHead(status, head.statusText, headers)
+      }
+    } catch {
+      this.#refuseHead(fromUpstream)
+      return false
+    }
+    this.status = status
+    this.#length = length
+    return true
+  }
+
+  /** HTTP/2 is stricter than the upstream's HTTP/1.1, about a status over 599 for one. */
+  #refuseHead(fromUpstream: boolean): void {
+    if (!fromUpstream) return this.drop()
+    for (const name of this.#response.getHeaderNames()) this.#response.removeHeader(name)
+    this.fail({ ...BAD_ANSWER, outcome: 'unknown' })
+  }
+
+  #finish(chunk?: Buffer): void {
+    const response = this.#response
+    this.#over = this.complete = true
+    if (chunk && chunk.length <= JOINED_BYTES && !('stream' in response)) {
+      // `end(chunk)` would add an empty write, and so take the slower way of writing several at once.
+      response.socket?.cork()
+      response.write(chunk.toString('latin1'), 'latin1')
+      response.socket?.uncork()
+      response.end()
+    } else response.end(chunk)
+    if (!response.writableFinished) this.#watch()
+  }
+
+  static #stream(reply: Reply): void {
+    if (reply.#over) return
+    // An event stream's client waits for the head. `flushHeaders` would send it as UTF-8.
+    if (reply.bytes === 0) reply.#response.write('', 'latin1')
+    reply.#watch()
+    reply.#response.on('drain', () => {
+      reply.touch()
+      reply.source?.resume()
+    })
+  }
+
+  #watch(): void {
+    this.#idle ??= new Idle(this.#plan?.route.idleMs ?? DEFAULT_IDLE_MS, () => {
+      this.problem ??= NO_ANSWER
+      this.complete = false
+      this.drop()
+    }).start()
+  }
+}

@@ -1,0 +1,189 @@
+import { Readable } from 'node:stream'
+import type { Route } from '../../config/types.ts'
+import { BODY_TOO_LARGE, SLOW_CLIENT, timedOut } from '../problem.ts'
+import { Idle } from './idle.ts'
+import type { Inbound } from './inbound.ts'
+import type { Reply } from './reply.ts'
+import { Spool } from './spool.ts'
+
+/** The memory that all requests share for bodies that may be sent again. */
+export interface ReplayRoom {
+  eachBytes: number
+  totalBytes: number
+  usedBytes: number
+}
+
+/** What keeping a chunk costs beyond its bytes, so that a body sent a byte at a time cannot outgrow the limits. */
+const CHUNK_OVERHEAD = 256
+/** A larger body leaves in pieces, since joining them would copy it. */
+const JOINED_BYTES = 64 * 1024
+
+/**
+ * A request's body. One of a small, stated length is gathered before any upstream hears of it. Any other streams, read
+ * only while an attempt is connected, and a copy is kept for as long as it fits.
+ */
+export class Upload {
+  /** It has all been received. */
+  complete = false
+  /** Called when it has. */
+  onComplete: (() => void) | undefined
+  readonly length: number | undefined
+  readonly #message: Readable
+  readonly #reply: Reply
+  readonly #room: ReplayRoom
+  readonly #idle: Idle
+  #maxBytes: number
+  #received = 0
+  /** Absent once a byte has gone by without being kept. */
+  #kept: Spool | undefined = new Spool()
+  #charged = 0
+  #keeping: boolean
+  #mustKeep = false
+  #onReady: (() => void) | undefined
+  /** The stream of the current attempt. It becomes the sink when the attempt has connected and begins to read. */
+  #offered: Readable | undefined
+  #sink: Readable | undefined
+
+  constructor(request: Inbound, reply: Reply, route: Route, room: ReplayRoom) {
+    this.length = request.bodyLength
+    this.#message = request.message
+    this.#reply = reply
+    this.#room = room
+    this.#maxBytes = route.maxBodyBytes ?? Infinity
+    this.#keeping = (this.length ?? 0) <= room.eachBytes
+    this.#idle = new Idle(route.idleMs, () => {
+      if (this.#message.isPaused()) this.#sink?.destroy(timedOut('The upstream stopped reading the request'))
+      else reply.fail(SLOW_CLIENT)
+    })
+  }
+
+  get replayable(): boolean {
+    return !!this.#kept
+  }
+
+  get mayBeTooLarge(): boolean {
+    return (this.length ?? Infinity) > this.#maxBytes
+  }
+
+  /** Calls back once the body can be sent; never, if the request is refused or the client leaves first. */
+  start(onReady: () => void): void {
+    if (this.complete) return onReady()
+    if ((this.length ?? 0) > this.#maxBytes) return this.#reply.fail(BODY_TOO_LARGE)
+    this.#reply.invite()
+    this.#message.pause().on('data', this.#onData).on('end', this.#onEnd)
+    if (!this.#mustKeep && (this.length === undefined || !this.#keeping)) return onReady()
+    this.#onReady = onReady
+    this.#flow()
+  }
+
+  /** As `start`, but waits for all of the body, and answers 413 past `maxBytes`. */
+  gather(maxBytes: number, onReady: (body: Buffer) => void): void {
+    this.#maxBytes = Math.min(this.#maxBytes, maxBytes)
+    this.#mustKeep = this.#keeping = true
+    this.start(() => onReady(this.#kept?.join() as Buffer))
+  }
+
+  /** Reads the body only to see that it is within the route's limit. */
+  skip(onEnd: () => void): void {
+    this.start(() => this.#stream().on('end', onEnd).resume())
+  }
+
+  /** The body from its start, for one attempt. */
+  body(): Buffer | Readable {
+    return (this.complete && this.#received <= JOINED_BYTES && this.#kept?.join()) || this.#stream()
+  }
+
+  #stream(): Readable {
+    const sink = new Readable({
+      read: () => {
+        if (sink !== this.#offered) return
+        if (sink !== this.#sink) {
+          this.#sink = sink
+          for (const chunk of this.#kept?.chunks() ?? []) sink.push(chunk)
+          if (this.complete) sink.push(null)
+        }
+        if (!this.complete) this.#flow()
+      },
+    })
+    this.#offered = sink
+    return sink
+  }
+
+  /** Stops reading, so that nothing is lost between attempts. */
+  hold(): void {
+    this.#offered = this.#sink = undefined
+    this.#message.pause()
+    this.#idle.stop()
+  }
+
+  /** No further attempt will be made. `flushed`: and no connection has any of the body left to send. */
+  release(flushed = false): void {
+    this.#room.usedBytes -= this.#charged
+    this.#charged = 0
+    this.#keeping = false
+    if (this.#mustKeep) return
+    if (flushed) this.#kept?.recycle()
+    this.#kept = undefined
+  }
+
+  /** The exchange is over. */
+  close(): void {
+    this.release()
+    this.#idle.stop()
+    this.#message.off('data', this.#onData).off('end', this.#onEnd)
+  }
+
+  #flow(): void {
+    if (!this.#message.isPaused()) return
+    this.#idle.start()
+    this.#message.resume()
+  }
+
+  readonly #onData = (chunk: Buffer): void => {
+    this.#received += chunk.length
+    if (this.#received > this.#maxBytes) {
+      this.close()
+      return this.#reply.fail(BODY_TOO_LARGE)
+    }
+    this.#idle.touch()
+    this.#reply.touch()
+    const fits = this.#keeping && this.#charge(chunk)
+    if (fits || this.#onReady) this.#kept?.append(chunk)
+    if (this.#sink) {
+      if (!fits) this.release()
+      if (!this.#sink.push(chunk)) this.#message.pause()
+    } else if (!fits) {
+      // There is no room to gather the rest, so it streams after what is here.
+      this.#keeping = false
+      this.hold()
+      this.#ready()
+    }
+  }
+
+  readonly #onEnd = (): void => {
+    const { aborted } = this.#message as { aborted?: boolean }
+    // HTTP/2 ends the body of a stream that was reset as if it were whole.
+    if (aborted) return
+    this.complete = true
+    this.#idle.stop()
+    this.#sink?.push(null)
+    this.onComplete?.()
+    this.#ready()
+  }
+
+  #charge({ length }: Buffer): boolean {
+    const room = this.#room
+    const cost = Math.max(length, CHUNK_OVERHEAD)
+    const fits = this.#received <= room.eachBytes && room.usedBytes + cost <= room.totalBytes
+    if (!fits && !this.#mustKeep) return false
+    room.usedBytes += cost
+    this.#charged += cost
+    return true
+  }
+
+  #ready(): void {
+    const onReady = this.#onReady
+    this.#onReady = undefined
+    onReady?.()
+  }
+}

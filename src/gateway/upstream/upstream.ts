@@ -1,0 +1,135 @@
+import { readFileSync } from 'node:fs'
+import { isIP } from 'node:net'
+import { setTimeout as delay } from 'node:timers/promises'
+import { type ConnectionOptions, createSecureContext } from 'node:tls'
+import { isDeepStrictEqual } from 'node:util'
+import type { UpstreamConfig, UpstreamTls } from '../../config/types.ts'
+import { Balancer } from '../../engine/balancer.ts'
+import { Dependency, type Snapshot } from '../../engine/dependency.ts'
+import type { Settings } from '../../engine/options.ts'
+import { Queue } from '../../limits/queue.ts'
+import { connectTimeoutMs, queueKind } from '../proxy/policy.ts'
+import { type Dialling, Endpoint, hostnameOf } from './endpoint.ts'
+
+/** Gives every address of a name. */
+export type Resolver = (hostname: string) => Promise<string[]>
+
+export interface UpstreamSnapshot extends Snapshot {
+  readonly replicas: { name: string; breaker: Snapshot['breaker']; pending: number; weight: number; backup: boolean }[]
+}
+
+/** All of an upstream that can be wrong, worked out before anything is changed. */
+export interface UpstreamSetup {
+  readonly config: UpstreamConfig
+  readonly settings: Settings
+  readonly tls: ConnectionOptions
+}
+
+/** A slow resolver holds up a start or a reload no longer than this. Until it answers, connections look the name up. */
+const FIRST_LOOKUP_MS = 2000
+
+export function readUpstreamTls({ verify, servername, ...files }: UpstreamTls): ConnectionOptions {
+  const pems = Object.entries(files).map(([field, file]) => [field, file && readFileSync(file)])
+  const secureContext = pems.length > 0 ? createSecureContext(Object.fromEntries(pems)) : undefined
+  return { rejectUnauthorized: verify, secureContext, ...(servername && { servername }) }
+}
+
+/** An upstream's servers and what is known of their health. It lasts through reloads. */
+export class Upstream implements Dialling {
+  dependency: Dependency
+  #setup: UpstreamSetup
+  readonly #resolve: Resolver
+  readonly #replicas = new Balancer<Endpoint>([])
+  #endpoints = new Map<string, Endpoint>()
+  readonly #addresses = new Map<string, string[]>()
+  readonly #resolving = new Set<string>()
+  #refresh: NodeJS.Timeout | undefined
+
+  constructor(setup: UpstreamSetup, resolve: Resolver) {
+    this.#setup = setup
+    this.#resolve = resolve
+    this.dependency = new Dependency(setup.settings, this.#replicas, queueKind(setup.config))
+    this.#arrange()
+  }
+
+  get tls(): ConnectionOptions {
+    return this.#setup.tls
+  }
+
+  get connectTimeoutMs(): number {
+    return connectTimeoutMs(this.#setup.config, this.#replicas.members.length)
+  }
+
+  /** Takes effect at once. The promise is for the first look-up of its names. */
+  configure(setup: UpstreamSetup): Promise<unknown> {
+    const { config, settings } = setup
+    const { config: old, settings: oldSettings } = this.#setup
+    this.#setup = setup
+    if (
+      !isDeepStrictEqual(
+        [old.budget, old.breaker, oldSettings.onEvent, queueKind(old)],
+        [config.budget, config.breaker, settings.onEvent, queueKind(config)],
+      )
+    ) {
+      this.dependency = new Dependency(settings, this.#replicas, queueKind(config))
+      if (!settings.breaker) for (const endpoint of this.#endpoints.values()) endpoint.breaker = undefined
+    }
+    // Certificate files may have changed under the same names.
+    if (setup.tls.secureContext || !isDeepStrictEqual(old.tls, config.tls)) this.#disconnect()
+    this.#arrange()
+    if (queueKind(config) === Queue) this.dependency.queue.limit = settings.concurrency
+    this.dependency.queue.serve(settings.clock.now())
+
+    clearInterval(this.#refresh)
+    const names = new Set(config.servers.flatMap(({ url }) => hostnameOf(url) ?? []).filter((name) => !isIP(name)))
+    if (names.size === 0) return Promise.resolve()
+    const lookUp = () => Promise.all([...names].map((name) => this.#lookUp(name)))
+    this.#refresh = setInterval(lookUp, config.dnsRefreshMs).unref()
+    return Promise.race([lookUp(), delay(FIRST_LOOKUP_MS, undefined, { ref: false })])
+  }
+
+  snapshot(): UpstreamSnapshot {
+    const replicas = this.#replicas.members.map(({ name, breaker, pending, weight, backup }) => {
+      const state = this.dependency.breaker ? (breaker?.isOpen ? 'open' : 'closed') : 'off'
+      return { name, breaker: state, pending, weight, backup } as const
+    })
+    return { ...this.dependency.snapshot(), replicas }
+  }
+
+  close(): void {
+    clearInterval(this.#refresh)
+    this.#disconnect()
+  }
+
+  #disconnect(): void {
+    for (const endpoint of this.#endpoints.values()) endpoint.disconnect()
+  }
+
+  /** A look-up that fails leaves the last addresses in use. */
+  async #lookUp(name: string): Promise<void> {
+    if (this.#resolving.has(name)) return
+    this.#resolving.add(name)
+    const addresses = await this.#resolve(name).catch(() => [])
+    this.#resolving.delete(name)
+    if (addresses.length === 0) return
+    this.#addresses.set(name, [...new Set(addresses)])
+    this.#arrange()
+  }
+
+  /** One replica for each address of each server, keeping those that were there before. */
+  #arrange(): void {
+    const endpoints = new Map<string, Endpoint>()
+    for (const { url, weight, backup } of this.#setup.config.servers) {
+      for (const address of this.#addresses.get(hostnameOf(url) ?? '') ?? [undefined]) {
+        const key = `${url} ${address} ${backup}`
+        const endpoint = endpoints.get(key) ?? this.#endpoints.get(key) ?? new Endpoint(url, address, this)
+        endpoint.weight = weight + (endpoints.get(key)?.weight ?? 0)
+        endpoint.backup = backup
+        endpoints.set(key, endpoint)
+      }
+    }
+    for (const [key, endpoint] of this.#endpoints) if (!endpoints.has(key)) endpoint.disconnect()
+    this.#endpoints = endpoints
+    this.#replicas.members = [...endpoints.values()]
+  }
+}

@@ -1,0 +1,80 @@
+import { type AsyncContext, captureContext } from '../base/platform.ts'
+import { Timer } from '../base/timer.ts'
+import type { Place, Waiter } from '../limits/queue.ts'
+import type { Entrant, Guard } from './guard.ts'
+import type { RequestScope } from './request-scope.ts'
+
+/** How long a handler that may never answer gets to wind down. */
+const WIND_DOWN_MS = 1000
+
+/** One request's turn at one guard: first a place in the queue, then a slot. Its timer takes back a forgotten slot. */
+export class Admission implements Waiter {
+  readonly #timer = new Timer(this)
+  readonly guard: Guard
+  readonly #scope: RequestScope
+  readonly #entrant: Entrant
+  note: unknown
+  #place: Place | undefined
+  #context: AsyncContext | undefined
+  #hasSlot = false
+
+  constructor(guard: Guard, scope: RequestScope, entrant: Entrant) {
+    this.guard = guard
+    this.#scope = scope
+    this.#entrant = entrant
+  }
+
+  start(leftMs: number, now: number): void {
+    this.#place = this.guard.queue.enter(this, leftMs, now)
+    if (!this.#place) return
+    this.#context = captureContext()
+    this.#scope.watch()
+    if (this.#scope.gone) this.leaveQueue()
+  }
+
+  admit(now: number): void {
+    const { settings, queue } = this.guard
+    if (this.#place && this.#scope.deadlineOn(settings.clock) - now < settings.minMs) {
+      this.refuse('overloaded', now)
+      return queue.release(now)
+    }
+    this.#hasSlot = true
+    this.#timer.set(settings.clock, now + settings.maxHoldMs, now)
+    this.#resume(() => this.#entrant.admit())
+  }
+
+  refuse(_reason: string, now: number): void {
+    this.#resume(() => this.#entrant.refuse(this.guard.turnAway(this.#scope, 'overloaded', now)))
+  }
+
+  leaveQueue(): void {
+    if (!this.#place) return
+    this.guard.queue.leave(this.#place)
+    this.#resume(() => this.#entrant.drop?.())
+  }
+
+  end(): void {
+    this.leaveQueue()
+    if (!this.#hasSlot) return
+    this.#hasSlot = false
+    this.#timer.clear()
+    this.guard.queue.release(this.guard.settings.clock.now(), this)
+  }
+
+  endSoon(): void {
+    const { clock } = this.guard.settings
+    const now = clock.now()
+    if (this.#hasSlot) this.#timer.set(clock, Math.min(this.#timer.dueAt, now + WIND_DOWN_MS), now)
+  }
+
+  onDue(): void {
+    this.end()
+  }
+
+  /** The queue calls from the context of whichever request freed the slot. */
+  #resume(run: () => void): void {
+    this.#place = undefined
+    if (this.#context) this.#context.runInAsyncScope(run)
+    else run()
+  }
+}

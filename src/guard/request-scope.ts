@@ -1,0 +1,178 @@
+import type { Clock } from '../base/clock.ts'
+import type { Failure } from '../engine/failure.ts'
+import { classifyStatus } from '../failures/classify-status.ts'
+import type { HeaderReader } from '../failures/retry-after.ts'
+import { doNotRetry, withdrawInvitation } from '../http/advice.ts'
+import { RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { readIsRetry, readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
+import type { TokenBucket } from '../limits/budget.ts'
+import { Scope, type WriteCount } from '../scope/scope.ts'
+import type { Admission } from './admission.ts'
+import { type Amendment, exposeToBrowsers } from './answers.ts'
+import { RequestSignal } from './request-signal.ts'
+
+const NO_HEADERS: HeaderReader = () => undefined
+
+/** Whether a caller might answer this status with a retry. */
+const isFailure = (status: number) => status >= 500 || status === 429 || status === 408
+
+/**
+ * One incoming request, however many guards it meets, and the scope of whatever its handler calls.
+ * An adapter reports to it: `respond` before the head leaves, `finish` when the work ends, `disconnect` if the caller goes.
+ */
+export class RequestScope extends Scope {
+  readonly arrivedAt: number
+  readonly isRetry: boolean
+  /** Its turn at each guard that limits concurrency. */
+  admissions: Admission[] | undefined
+  /** Pays for the retry that a failure invites. `undefined` until a guard has decided. */
+  budget: TokenBucket | false | undefined
+  /** The caller has disconnected. Known only once `watch` has been called. */
+  gone = false
+  /** The handler has said that it writes where we cannot see. */
+  writesUnseen = false
+  /** The handler is declared safe to run again for this request's idempotency key. */
+  mayRerun = false
+  readonly #callerLeavesAt: number
+  readonly #fromBrowser: boolean
+  #lifted = false
+  #keyedWrites = 0
+  #responded = false
+  #watched = false
+  #signal: RequestSignal | undefined
+  #retryAfterMs: number | undefined
+
+  constructor(clock: Clock, header: HeaderReader) {
+    const now = clock.now()
+    // No parent: whatever context the server was started in, or the connection last used, is not this request's.
+    super(undefined, clock, now + readTimeoutMs(header), readRetriedAbove(header) ? 'above' : undefined)
+    this.arrivedAt = now
+    this.isRetry = readIsRetry(header)
+    this.#callerLeavesAt = this.deadline
+    this.#fromBrowser = !!header('origin')
+  }
+
+  /** Whether the work must now run to its end, whatever the caller does. */
+  get isCommitted(): boolean {
+    return this.#lifted || this.closed || this.writes > 0
+  }
+
+  override get isFinal(): boolean {
+    // Next time the handler may choose other keys.
+    return super.isFinal || this.writesUnseen || (this.#keyedWrites > 0 && !this.mayRerun)
+  }
+
+  /** Aborts when the deadline passes or the caller leaves, unless the work is committed by then. */
+  get signal(): AbortSignal {
+    this.#signal ??= new RequestSignal(this)
+    this.watch()
+    this.#signal.review()
+    return this.#signal.signal
+  }
+
+  /** The handler takes charge of its own fate: no deadline applies, and no layer above can retry for it. */
+  lift(): void {
+    this.#lifted = true
+    this.failFast = undefined
+    this.#signal?.review()
+  }
+
+  shorten(deadline: number): void {
+    if (deadline >= this.deadline) return
+    this.deadline = deadline
+    this.#signal?.review()
+  }
+
+  /** Whether `respond` would need to read the response's headers. */
+  mayAmend(status: number): boolean {
+    return !this.#responded && (isFailure(status) || this.#fromBrowser)
+  }
+
+  /** The response begins. Returns what to change in it, if anything. `header` reads the response's own headers. */
+  respond(status: number, header = NO_HEADERS): Amendment | undefined {
+    const mayAmend = this.mayAmend(status)
+    this.#responded = true
+    // Unwatched, the start of a stream is not reported, and its length would pass for latency.
+    if (this.#watched) this.#close()
+    else this.finish()
+    if (!mayAmend) return
+    const headers: Record<string, string> = {}
+    const amended = isFailure(status) ? this.#explainFailure(status, header, headers) : status
+    if (this.#fromBrowser) exposeToBrowsers(header, headers)
+    return { status: amended, headers }
+  }
+
+  /** The work has ended, or all that is left of it is to stream a body. */
+  finish(): void {
+    this.#close()
+    if (this.admissions) for (const admission of this.admissions) admission.end()
+  }
+
+  /** Calls in progress carry on, and so the slot stays taken. */
+  disconnect(): void {
+    this.gone = true
+    if (this.admissions) for (const admission of this.admissions) admission.leaveQueue()
+    this.#signal?.review()
+  }
+
+  /** The handler has cause to stop without ever answering, so its slot should not wait long for an answer. */
+  expectSilence(): void {
+    if (this.admissions) for (const admission of this.admissions) admission.endSoon()
+  }
+
+  /** Asks the adapter to report a disconnect. That has a cost, which most requests never need to pay. */
+  watch(): void {
+    if (this.#watched) return
+    this.#watched = true
+    this.watchCaller()
+  }
+
+  override countWrite(count: WriteCount): void {
+    super.countWrite(count)
+    this.#keyedWrites += count.keyed ?? 0
+    // A write that turns out not to have left puts the deadline back.
+    if (count.writes < 0) this.#signal?.review()
+  }
+
+  override reportGiveUp(failure: Failure): void {
+    super.reportGiveUp(failure)
+    this.#retryAfterMs = failure.retryAfterMs
+  }
+
+  protected watchCaller(): void {}
+
+  protected override ownDeadline(): number {
+    return this.isCommitted ? Infinity : this.deadline
+  }
+
+  #close(): void {
+    this.closed = true
+    this.#signal?.review()
+  }
+
+  #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
+    if (this.isFinal) Object.assign(added, withdrawInvitation(header))
+    if (header(SHOULD_RETRY)) return status
+    const forbidden = this.retriedBelow || this.unrepeatable > 0
+    const amended = status === 500 ? this.#statusOfError(!forbidden && !!this.failureBelow) : status
+    if (this.#retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
+    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(this))
+    return amended
+  }
+
+  /** Frameworks answer 500 to any error, even one that the guard brought about. */
+  #statusOfError(leftToRetry: boolean): number {
+    if (this.#signal?.signal.aborted) return 504
+    // The layer that told us to fail fast would not retry a 500, and then no layer would have.
+    return leftToRetry && this.failFast ? 503 : 500
+  }
+
+  #affordsRetry(status: number): boolean {
+    // A rate limit is one caller's affair, and paces its own retries.
+    if (!this.budget || status < 500) return true
+    const now = this.clock.now()
+    // Otherwise a route with a bug, or a caller with tiny deadlines, would spend everyone's retries.
+    const invitesRetry = classifyStatus(status, NO_HEADERS) && now < this.#callerLeavesAt
+    return invitesRetry ? this.budget.withdraw(now) : this.budget.tokens(now) >= 1
+  }
+}
