@@ -2,6 +2,7 @@ import { once } from 'node:events'
 import { request } from 'node:http'
 import { getRequestListener } from '@hono/node-server'
 import { Hono } from 'hono'
+import { Hono as Hono4 } from 'hono4'
 import { expect, test } from 'vitest'
 import { faulty, serve } from '../../../test/support/http.ts'
 import { latch } from '../../../test/support/waiting.ts'
@@ -21,9 +22,9 @@ test('adds to a fetched response, whose own headers are read-only', async () => 
   expect([await response.text(), response.headers.get('x-should-retry')]).toEqual(['error 503', 'false'])
 })
 
-test('frees the slot when a handler throws something that Hono does not catch, or returns nothing', async () => {
+test('frees the slot when a handler throws something that Hono 4 does not catch, or returns nothing', async () => {
   const middleware = guard({ concurrency: 1 })
-  const app = new Hono().use(middleware).onError((error, c) => c.text(error.message, 500))
+  const app = new Hono4().use(middleware).onError((error, c) => c.text(error.message, 500))
   app.get('/string', () => Promise.reject('not an Error')).get('/nothing', (() => {}) as never)
   await expect(app.request('/string')).rejects.toBe('not an Error')
   expect(await (await app.request('/nothing')).text()).toMatch('not finalized')
