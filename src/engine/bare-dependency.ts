@@ -16,7 +16,7 @@ const ALWAYS_OPEN: Gate = {
   limit: Infinity,
   active: 0,
   takeSlot: () => true,
-  enter: (waiter, _leftMs, now) => void waiter.admit(now),
+  enter: (waiter, _leftMs, now) => void waiter.admit({ release() {}, cancel() {} }, now),
   holds: () => false,
   leave() {},
   release() {},

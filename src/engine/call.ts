@@ -2,7 +2,7 @@ import { unwatchAbort, watchAbort } from '../base/abort.ts'
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
 import { isAbort } from '../failures/classify-error.ts'
-import type { Place, Waiter } from '../limits/queue.ts'
+import type { Permit, Place, Waiter } from '../limits/queue.ts'
 import { liveScope, type Scope } from '../scope/scope.ts'
 import { Attempt } from './attempt.ts'
 import type { Replica } from './balancer.ts'
@@ -46,7 +46,7 @@ export class Call<T = unknown> implements Waiter {
   tried: Replica[] | undefined
   /** Idempotency keys of the writes made inside its attempts, and how often each has left. */
   keysSent: Map<string, number> | undefined
-  note: unknown
+  permit: Permit | undefined
   #parent: Scope | undefined
   #deadline: number
   #pausedAt: number | undefined
@@ -139,20 +139,21 @@ export class Call<T = unknown> implements Waiter {
     if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.dueAt, now)
   }
 
-  admit(now: number): void {
-    if (this.#place) return this.#afterQueue(() => this.admit(this.settings.clock.now()))
+  admit(permit: Permit, now: number): void {
+    if (this.#place) return this.#afterQueue(() => this.admit(permit, this.settings.clock.now()))
     // Calls that share a signal are cancelled in turn, and each hands its slot to one that has not heard yet.
     if (this.#signal?.aborted) {
       this.cancel(this.#signal.reason)
-      return this.dependency.queue.release(now)
+      return permit.cancel(now)
     }
     if (this.settings.wait) this.resumeDeadline(now)
     const doubled = this.work.safety !== 'safe' && this.parent?.acceptsWrite(this.work.key) === false
     if (doubled || this.leftMs(now) < MIN_ATTEMPT_MS) {
       if (doubled) this.parent?.countWrite({ writes: 0, unrepeatable: 1 })
-      this.dependency.queue.release(now)
+      permit.cancel(now)
       return this.refuse(doubled ? 'unsafe' : 'deadline', now)
     }
+    this.permit = permit
     this.#discardSetback()
     const attempt = new Attempt(this, now)
     this.adopt(attempt, attempt.dueAt)
@@ -249,7 +250,9 @@ export class Call<T = unknown> implements Waiter {
     if (proved || isHeard(settings.onEvent)) this.history ??= new History()
     this.history?.add(attempt, proved, error, now)
     dependency.end(attempt, proved, now)
-    dependency.queue.release(now, this)
+    const { permit } = this
+    this.permit = undefined
+    permit?.release(now)
     return proved
   }
 

@@ -1,6 +1,6 @@
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
-import type { Place, Waiter } from '../limits/queue.ts'
+import type { Permit, Place, Waiter } from '../limits/queue.ts'
 import type { Entrant, Guard } from './guard.ts'
 import type { RequestScope } from './request-scope.ts'
 
@@ -16,7 +16,7 @@ export class Admission implements Waiter {
   note: unknown
   #place: Place | undefined
   #context: AsyncContext | undefined
-  #hasSlot = false
+  #permit: Permit | undefined
 
   constructor(guard: Guard, scope: RequestScope, entrant: Entrant) {
     this.guard = guard
@@ -32,13 +32,13 @@ export class Admission implements Waiter {
     if (this.#scope.gone) this.leaveQueue()
   }
 
-  admit(now: number): void {
-    const { settings, queue } = this.guard
+  admit(permit: Permit, now: number): void {
+    const { settings } = this.guard
     if (this.#place && this.#scope.deadlineOn(settings.clock) - now < settings.minMs) {
       this.refuse('overloaded', now)
-      return queue.release(now)
+      return permit.cancel(now)
     }
-    this.#hasSlot = true
+    this.#permit = permit
     this.#timer.set(settings.clock, now + settings.maxHoldMs, now)
     this.#resume(() => this.#entrant.admit())
   }
@@ -55,16 +55,16 @@ export class Admission implements Waiter {
 
   end(): void {
     this.leaveQueue()
-    if (!this.#hasSlot) return
-    this.#hasSlot = false
+    const permit = this.#permit
+    this.#permit = undefined
     this.#timer.clear()
-    this.guard.queue.release(this.guard.settings.clock.now(), this)
+    permit?.release(this.guard.settings.clock.now())
   }
 
   endSoon(): void {
     const { clock } = this.guard.settings
     const now = clock.now()
-    if (this.#hasSlot) this.#timer.set(clock, Math.min(this.#timer.dueAt, now + WIND_DOWN_MS), now)
+    if (this.#permit) this.#timer.set(clock, Math.min(this.#timer.dueAt, now + WIND_DOWN_MS), now)
   }
 
   onDue(): void {

@@ -5,7 +5,14 @@ import type { Breaker } from './breaker.ts'
 
 export type Refusal = 'breaker-open' | 'overloaded' | 'deadline'
 
-/** Whoever has a slot. */
+/** A slot. Give it back once, by either method. */
+export interface Permit {
+  /** The work that it was for has ended. */
+  release(now: number): void
+  /** No work was started. */
+  cancel(now: number): void
+}
+
 export interface Holder {
   /** The queue's own, from `enter` to `release`. */
   note?: unknown
@@ -13,8 +20,7 @@ export interface Holder {
 
 /** Gets exactly one of the two calls, at once or later, and then in no particular async context. */
 export interface Waiter extends Holder {
-  /** It has a slot, and must `release` it. */
-  admit(now: number): void
+  admit(permit: Permit, now: number): void
   refuse(reason: Refusal, now: number): void
 }
 
@@ -24,6 +30,24 @@ const TIME_WITHOUT_DEADLINE_MS = 10_000
 const HELD_UNTIL = 0.5
 const NEWEST_FIRST_AT = 0.5
 const SHED_AT = 0.7
+
+class Slot implements Permit, Holder {
+  readonly note: unknown
+  readonly #queue: Queue
+
+  constructor(queue: Queue, note: unknown) {
+    this.#queue = queue
+    this.note = note
+  }
+
+  release(now: number): void {
+    this.#queue.release(now, this)
+  }
+
+  cancel(now: number): void {
+    this.#queue.release(now)
+  }
+}
 
 /** A waiter's place in the queue. */
 export class Place implements Link<Place> {
@@ -160,7 +184,7 @@ export class Queue {
   }
 
   protected admit(waiter: Waiter, now: number): void {
-    waiter.admit(now)
+    waiter.admit(new Slot(this, waiter.note), now)
   }
 
   protected hasRoom(): boolean {

@@ -350,3 +350,22 @@ test.each([
   const error = await run(once(scripted(step)))
   expect([error.statusCode, classifyError(status(error.statusCode)).outcome]).toEqual([statusCode, error.outcome])
 })
+
+test('a subscriber that comes during a call hears of its end', async () => {
+  const { retry, after, run } = setUp({ onEvent: undefined })
+  const call = retry(after(30, 'ok'))
+  const heard = []
+  const listen = (event) => heard.push(event)
+  channel('stormless').subscribe(listen)
+  await run(call)
+  channel('stormless').unsubscribe(listen)
+  expect(heard).toMatchObject([{ type: 'call', result: 'success', attempts: 1, durationMs: 30 }])
+})
+
+test('a budget that throws costs no slot', async () => {
+  const deposit = () => {
+    throw new Error('broken')
+  }
+  const { retry, run, snapshot } = setUp({ onEvent: undefined, budget: { deposit, withdraw: () => true } })
+  expect([(await run(retry(hang))).message, snapshot().active]).toEqual(['broken', 0])
+})

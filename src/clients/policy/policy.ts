@@ -1,13 +1,11 @@
 import { remember } from '../../base/bounded-map.ts'
 import { checkOptions, isObject, type Rule } from '../../base/check.ts'
 import type { Clock } from '../../base/clock.ts'
-import { storageFollowsAwait } from '../../base/platform.ts'
 import { BareDependency } from '../../engine/bare-dependency.ts'
 import { Call } from '../../engine/call.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
 import { POLICY_RULES, type PolicyOptions, resolveOptions, type Settings } from '../../engine/options.ts'
 import { currentScope } from '../../scope/context.ts'
-import { FirstTry, isPlain } from './first-try.ts'
 import { type Operation, OperationWork } from './operation.ts'
 
 export interface CallOptions {
@@ -28,10 +26,7 @@ const CALL_RULES = {
 } satisfies Record<string, Rule>
 
 function start<T>(dependency: BareDependency, settings: Settings, work: OperationWork<T>, signal?: AbortSignal): void {
-  // In a browser the stand-in would miss writes made after an `await`.
-  const standsIn = storageFollowsAwait && !signal && isPlain(dependency, settings, work)
-  if (standsIn) new FirstTry(dependency, settings, work).start()
-  else new Call(dependency, settings, work, currentScope()).start(signal)
+  new Call(dependency, settings, work, currentScope()).start(signal)
 }
 
 /**

@@ -77,11 +77,9 @@ export function slotHeldMs<T>({ call, startedAt }: Attempt<T>, route: Pick<Route
 
 /** Takes over the slot of a call that is giving up its attempt. Returns what frees it, once the work really ends. */
 export function keepSlot<T>(call: Call<T>): () => void {
-  const { queue } = call.dependency
-  const holder = { note: call.note }
-  call.note = undefined
-  queue.active++
-  return () => queue.release(call.settings.clock.now(), holder)
+  const { permit } = call
+  call.permit = undefined
+  return () => permit?.release(call.settings.clock.now())
 }
 
 /** Headers that tell the layers above to leave a failed call alone, if they should. `caller` is the call's parent. */

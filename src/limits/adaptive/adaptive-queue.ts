@@ -70,7 +70,7 @@ export class AdaptiveQueue extends Queue {
     const ticket = waiter.note as Ticket
     const spanMs = this.#limiter.deadlineMs / SAMPLES_PER_DEADLINE
     if (ticket.allowedMs < Infinity) this.#sampler.begin(ticket, this.active, spanMs, now)
-    waiter.admit(now)
+    super.admit(waiter, now)
   }
 
   /** Whether a request that arrives with this much time goes in whatever the limit. */
