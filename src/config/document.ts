@@ -1,19 +1,9 @@
 import stripJsonComments from 'strip-json-comments'
-import {
-  type Document,
-  isAlias,
-  isMap,
-  isNode,
-  isScalar,
-  isSeq,
-  LineCounter,
-  parseDocument,
-  visit,
-  type YAMLError,
-} from 'yaml'
+import { type Document, isCollection, isMap, isNode, isScalar, isSeq, LineCounter, visit, type YAMLError } from 'yaml'
 import { ConfigError, type ConfigProblem, type FilePosition, fail } from './error.ts'
 import { readTextFile } from './text-file.ts'
 import type { Locate, Path } from './validate.ts'
+import { expandAliases, parseYaml, type Refuse } from './yaml-limits.ts'
 
 export type Environment = Record<string, string | undefined>
 
@@ -31,43 +21,46 @@ export function readDocument(file: string, env?: Environment): ParsedDocument {
   const placeOf = (offset = 0): FilePosition => ({ file, line: lineCounter.linePos(offset).line })
   const written = readTextFile(file)
   const text = /\.json$/i.test(file) ? stripJsonComments(written) : written
-  // JSON is YAML too, so one parser gives both their line numbers. Its own search for repeated keys is quadratic.
-  const document = parseDocument(text, { lineCounter, merge: true, prettyErrors: false, uniqueKeys: false })
-  const [error] = [...document.errors, ...document.warnings]
-  if (error) fail(placeOf(error.pos[0]), explain(error, text))
+  const refuse: Refuse = (offset, message) => fail(placeOf(offset), message)
+  // JSON is YAML too, so one parser gives both their line numbers.
+  const { first: document, second } = parseYaml(text, lineCounter.addNewLine, refuse)
+  const error = document.errors[0] ?? document.warnings[0]
+  if (error) refuse(error.pos[0], explain(error, text))
+  if (second) refuse(second.range[0], 'a second document begins here')
   if (!document.contents) fail({ file }, 'the file is empty')
 
   const problems: ConfigProblem[] = []
   const report = (node: unknown, message: string) => problems.push({ ...placeOf(offsetOf(node)), message })
+  visit(document, {
+    Map(_, map) {
+      const seen = new Set<string>()
+      for (const { key } of map.items) {
+        if (isCollection(key)) refuse(offsetOf(key), 'a key must be text, not a list or a map')
+        if (seen.has(String(key))) report(key, `the key "${key}" is repeated`)
+        seen.add(String(key))
+      }
+    },
+    Alias(_, node) {
+      if (node.source.startsWith('.')) report(node, QUOTE)
+    },
+    Scalar(role, node) {
+      if (!env || role === 'key' || typeof node.value !== 'string') return
+      node.value = expand(node.value, env, (message) => report(node, message))
+    },
+  })
+  if (problems.length > 0) throw new ConfigError(problems)
+  expandAliases(document, refuse)
   try {
-    visit(document, {
-      Map(_, map) {
-        const seen = new Set<string>()
-        for (const { key } of map.items) {
-          if (seen.has(String(key))) report(key, `the key "${key}" is repeated`)
-          seen.add(String(key))
-        }
-      },
-      Alias(_, node) {
-        if (node.source.startsWith('.')) report(node, QUOTE)
-      },
-      Scalar(role, node) {
-        if (!env || role === 'key' || typeof node.value !== 'string') return
-        node.value = expand(node.value, env, (message) => report(node, message))
-      },
-    })
-    if (problems.length === 0) return { data: document.toJS(), locate: (path) => placeOf(find(document, path)) }
+    return { data: document.toJS(), locate: (path) => placeOf(find(document, path)) }
   } catch (error) {
-    // An alias that is unknown or expands too far, or nesting deeper than the stack.
-    problems.push({ file, message: (error as Error).message })
+    // Something other than a map is merged.
+    return fail({ file }, (error as Error).message)
   }
-  throw new ConfigError(problems)
 }
 
 const QUOTE = 'put quotes around a value that begins with * or ['
 
-function explain({ code, message, pos: [offset] }: YAMLError, text: string): string {
-  if (code === 'MULTIPLE_DOCS') return 'a second document begins here'
+function explain({ message, pos: [offset] }: YAMLError, text: string): string {
   // Both come with text that was copied from a page.
   if (text.startsWith('```', offset)) return 'remove the ``` lines around the text'
   if (/^.*\u00a0/.test(text.slice(offset))) return 'this line has a no-break space; type an ordinary one in its place'
@@ -96,7 +89,6 @@ function find(document: Document, path: Path): number | undefined {
   let node: unknown = document.contents
   let offset = offsetOf(node)
   for (const step of path) {
-    if (isAlias(node)) node = node.resolve(document)
     const pair = isMap(node) ? node.items.find(({ key }) => isScalar(key) && `${key.value}` === step) : undefined
     node = isSeq(node) ? node.items[step as number] : pair?.value
     offset = offsetOf(pair?.key ?? node) ?? offset

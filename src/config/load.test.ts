@@ -207,11 +207,28 @@ describe('the environment', () => {
   })
 })
 
+const nested = (value) => '['.repeat(60) + value + ']'.repeat(60)
+
+test('a thousand routes may share an anchor, and an alias means the last anchor of its name', () => {
+  const shared = (from) => Array.from({ length: 500 }, (_, n) => `- { <<: *d, path: /${from + n} }\n`).join('')
+  const anchor = (name, ms) => `- &d { path: /${name}, respond: { status: 204 }, idleMs: ${ms} }\n`
+  const { routes } = load(`routes:\n${anchor('a', 1)}${shared(0)}${anchor('b', 2)}${shared(500)}`)
+  expect(routes.map(({ idleMs }) => idleMs)).toEqual([...Array(501).fill(1), ...Array(501).fill(2)])
+})
+
 test.each([
   ['empty', '# nothing\n', 'the file is empty'],
   ['too large', `${SAMPLE}#${' '.repeat(2 ** 20)}`, 'larger than the limit of 1 MiB'],
   ['UTF-16', Buffer.from(`\uFEFF${SAMPLE}`, 'utf16le'), 'save it as UTF-8'],
-  ['deeply nested', '['.repeat(20_000), /./],
+  ['deeply nested', '['.repeat(1e6), 'deeper than the limit of 100'],
+  ['deeply nested in blocks', '- '.repeat(5e5), 'deeper than the limit of 100'],
+  ['deep by its aliases', `a: &a ${nested('x')}\nb: ${nested('*a')}`, 'deeper than the limit of 100'],
+  ['all closing brackets', ']'.repeat(1e6), /^1: Unexpected/],
+  ['all commas', `[${','.repeat(1e6)}]`, 'limit of 500,000 values and punctuation marks'],
+  ['one long text many times', `a: &a ${'x'.repeat(1e5)}\nb: [${'*a,'.repeat(200)}]`, /^2: .*16 MiB/],
+  ['its own part', 'a: 1\nb: &b [*b]', '2: the alias *b is inside its own anchor'],
+  ['short of an anchor', 'a: 1\nb: *c', '2: the alias *c has no anchor before it'],
+  ['keyed by a list', '[a]: 1', '1: a key must be text'],
   [
     'an alias bomb',
     `a0: &a0 [x]\n${[...'123456789'].map((n) => `a${n}: &a${n} [${`*a${n - 1},`.repeat(9)}]`).join('\n')}`,
