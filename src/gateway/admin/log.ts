@@ -1,41 +1,9 @@
-import { destination, type Logger, pino } from 'pino'
+import { type Logger, pino } from 'pino'
 import type { Log } from '../../config/types.ts'
 import type { Access } from '../server/handler.ts'
+import { Output } from './output.ts'
 
 const TRACE_PARENT = /^[\da-f]{2}-([\da-f]{32})-/
-/** Linux keeps a write to a pipe whole up to this size, so workers' lines do not mix. */
-const ATOMIC_BYTES = 4096
-
-/** Standard output. The lines of one turn of the event loop share a write, since one each is a large part of their cost. */
-class Output {
-  readonly #stdout = destination({ sync: true })
-  #lines = ''
-  #bytes = 0
-  #exiting = false
-
-  constructor() {
-    process.on('exit', () => {
-      this.#exiting = true
-      this.#flush()
-    })
-  }
-
-  write(line: string): void {
-    const bytes = Buffer.byteLength(line)
-    if (this.#bytes === 0) setImmediate(this.#flush)
-    else if (this.#bytes + bytes > ATOMIC_BYTES) this.#flush()
-    this.#lines += line
-    this.#bytes += bytes
-    // Later exit listeners log too, and no turn follows them.
-    if (this.#exiting) this.#flush()
-  }
-
-  readonly #flush = (): void => {
-    if (this.#bytes > 0) this.#stdout.write(this.#lines)
-    this.#lines = ''
-    this.#bytes = 0
-  }
-}
 
 let output: Output | undefined
 let stamp = { at: 0, field: '' }
@@ -48,13 +16,18 @@ function timestamp(): string {
 }
 
 /** JSON lines on standard output. */
-export function openLog({ level }: Log): Logger {
-  output ??= new Output()
+export function openLog({ level }: Pick<Log, 'level'>): Logger {
+  output ??= new Output((dropped) =>
+    openLog({ level: 'warn' }).warn({ dropped }, `Dropped ${dropped} lines that standard output did not take`),
+  )
   return pino(
     { level, base: { pid: process.pid }, timestamp, formatters: { level: (label) => ({ level: label }) } },
     output,
   )
 }
+
+/** By this process, since it started. */
+export const droppedLogLines = () => output?.dropped ?? 0
 
 /** It has no query and no header but the host and the trace's id, since those carry credentials and idempotency keys. */
 export function logAccess(log: Logger, access: Access): void {

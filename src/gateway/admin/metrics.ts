@@ -109,6 +109,7 @@ export async function renderMetrics({ state, total, startedAt }: Ledger, routeNa
       gauge('stormless_connections', 'Open connections from clients.', state.connections),
       gauge('stormless_replay_bytes', 'Request bodies kept so that they can be sent again.', state.replayBytes),
       gauge('stormless_workers', 'Serving processes that answered.', state.workers),
+      counter('stormless_dropped_log_lines_total', 'Lines that standard output did not take.', total.droppedLogLines),
       counter('process_cpu_seconds_total', 'CPU time of all serving processes.', total.cpuSeconds),
       gauge('process_resident_memory_bytes', 'Resident memory of all serving processes.', state.memoryBytes),
       gauge('process_start_time_seconds', 'When the gateway started, since 1970.', Math.floor(startedAt / 1000)),

@@ -4,7 +4,7 @@ import type { PolicyEvent } from '../../engine/events.ts'
 import { type EventLogger, eventLogger } from '../../telemetry/log.ts'
 import type { GatewayOptions } from '../gateway.ts'
 import type { Access } from '../server/handler.ts'
-import { logAccess, openLog } from './log.ts'
+import { droppedLogLines, logAccess, openLog } from './log.ts'
 import { countAccess, countEvent, emptyTally, type Tally } from './tally.ts'
 
 /** Logs and counts for one serving process. The gateway reads its hooks at each reload, and skips those it lacks. */
@@ -14,6 +14,7 @@ export class Observer implements GatewayOptions {
   #eventLog: EventLogger | undefined
   #tally: Tally | undefined
   #cpu = { user: 0, system: 0 }
+  #droppedLogLines = 0
 
   constructor(config: GatewayConfig) {
     this.#log = openLog(config.log)
@@ -44,8 +45,14 @@ export class Observer implements GatewayOptions {
     const cpu = process.cpuUsage()
     tally.cpuSeconds = (cpu.user + cpu.system - this.#cpu.user - this.#cpu.system) / 1e6
     this.#cpu = cpu
+    tally.droppedLogLines = droppedLogLines() - this.#droppedLogLines
+    this.#droppedLogLines += tally.droppedLogLines
     this.#tally &&= emptyTally()
     return tally
+  }
+
+  warn(message: string): void {
+    this.#log.warn(message)
   }
 
   flush(): void {

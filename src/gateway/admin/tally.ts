@@ -30,9 +30,10 @@ export interface Tally {
   /** Requests that matched no route are under the empty name. */
   routes: Map<string, RouteCounts>
   cpuSeconds: number
+  droppedLogLines: number
 }
 
-export const emptyTally = (): Tally => ({ upstreams: new Map(), routes: new Map(), cpuSeconds: 0 })
+export const emptyTally = (): Tally => ({ upstreams: new Map(), routes: new Map(), cpuSeconds: 0, droppedLogLines: 0 })
 export const emptyServer = (): ServerCounts => ({ attempts: 0, failures: 0 })
 export const emptyRoute = (): RouteCounts => ({ statuses: [0, 0, 0, 0, 0, 0], broken: 0 })
 

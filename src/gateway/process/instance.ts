@@ -2,6 +2,7 @@ import type { GatewayConfig } from '../../config/types.ts'
 import type { Figures } from '../admin/figures.ts'
 import { Observer } from '../admin/observer.ts'
 import { startGateway } from '../gateway.ts'
+import { memoryBytes, watchDescriptors } from './resources.ts'
 
 /** A running gateway as its command sees it, whether in this process or spread over workers. */
 export interface Instance {
@@ -16,6 +17,7 @@ export interface Instance {
 export async function startInstance(first: GatewayConfig): Promise<Instance> {
   const observer = new Observer(first)
   const gateway = await startGateway(first, observer)
+  const stopWatching = watchDescriptors((message) => observer.warn(message))
   let config = first
   return {
     get urls() {
@@ -31,9 +33,12 @@ export async function startInstance(first: GatewayConfig): Promise<Instance> {
         throw error
       }
     },
-    close: () => gateway.close().finally(() => observer.flush()),
+    async close() {
+      stopWatching()
+      await gateway.close().finally(() => observer.flush())
+    },
     figures: () => [
-      Promise.resolve({ ...gateway.snapshot(), tally: observer.takeTally(), memoryBytes: process.memoryUsage.rss() }),
+      Promise.resolve({ ...gateway.snapshot(), tally: observer.takeTally(), memoryBytes: memoryBytes() }),
     ],
   }
 }

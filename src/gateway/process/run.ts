@@ -5,7 +5,11 @@ import type { GatewayConfig } from '../../config/types.ts'
 import { openLog } from '../admin/log.ts'
 import { HEAP_FLAGS } from './heap.ts'
 import { type Instance, startInstance } from './instance.ts'
-import { isWorker, serveAsWorker, startWorkers } from './workers.ts'
+import { isWorker, serveAsWorker } from './worker.ts'
+import { endWorkers, startWorkers } from './workers.ts'
+
+/** How far past `drainMs` a stop may run. Longer than a worker is given, so that a stuck one is ended first. */
+const STOP_GRACE_MS = 5000
 
 /** Runs the gateway of a file until a signal stops it. Rejects only if it cannot start. */
 export async function runGateway(file: string, options: ConfigOptions): Promise<void> {
@@ -20,8 +24,10 @@ export async function runGateway(file: string, options: ConfigOptions): Promise<
   const starting = start(config, (message) => log.error(message))
   let turn: Promise<unknown> = starting.catch(() => {})
   let stopping = false
+  let { drainMs } = config.limits
 
   const reload = async () => {
+    if (stopping) return
     try {
       const instance = await starting
       const next = inspectConfig(file, options).config
@@ -29,25 +35,32 @@ export async function runGateway(file: string, options: ConfigOptions): Promise<
       if (!isDeepStrictEqual(next.admin, config.admin)) throw new Error('changing `admin` needs a restart')
       await instance.reload(next)
       log.level = next.log.level
+      drainMs = next.limits.drainMs
       log.info(`Reloaded ${file}; listening on ${instance.urls.join(', ')}`)
     } catch (error) {
       log.error(`Not reloaded, so the old configuration stays: ${(error as Error).message}`)
     }
   }
-  const stop = async () => {
-    log.info('Draining')
-    await (await starting).close()
-    process.exit(0)
+  const abort = () => {
+    process.exitCode = 1
+    endWorkers().then(() => process.exit())
   }
-  const onStopSignal = () => {
-    if (stopping) process.exit(1)
+  // It does not wait for its turn, since a reload may be stuck.
+  const stop = async () => {
+    if (stopping) return abort()
     stopping = true
-    turn = turn.then(stop)
+    log.info('Draining')
+    setTimeout(() => {
+      log.error('The drain did not end in time')
+      abort()
+    }, drainMs + STOP_GRACE_MS)
+    await (await starting).close()
+    process.exit()
   }
   process.on('SIGHUP', () => {
-    if (!stopping) turn = turn.then(reload)
+    turn = turn.then(reload)
   })
-  process.on('SIGTERM', onStopSignal).on('SIGINT', onStopSignal)
+  process.on('SIGTERM', stop).on('SIGINT', stop)
   const { urls, adminUrl } = await starting
   if (adminUrl) log.info({ adminUrl }, `Status page and metrics at ${adminUrl}`)
   log.info({ urls }, `Listening on ${urls.join(', ')}`)

@@ -1,0 +1,35 @@
+import cluster from 'node:cluster'
+import type { GatewayConfig } from '../../config/types.ts'
+import { type Instance, startInstance } from './instance.ts'
+
+export type Order = { do: 'serve'; config: GatewayConfig } | { do: 'close' | 'figures' | 'ping' }
+export type WorkerReply = { id: number; value?: unknown; error?: string }
+
+export const WORKER_MARK = 'STORMLESS_WORKER'
+
+/** Process managers start their programs as cluster workers too, so that alone does not tell. */
+export const isWorker = () => cluster.isWorker && process.env[WORKER_MARK] === '1'
+
+/** Does as the first process says. */
+export function serveAsWorker(): void {
+  let starting: Promise<Instance> | undefined
+  const obey = async (order: Order) => {
+    if (order.do === 'figures') return (await starting)?.figures()[0]
+    if (order.do === 'close') return (await starting)?.close()
+    if (order.do !== 'serve') return
+    if (starting) await (await starting).reload(order.config)
+    else starting = startInstance(order.config)
+    return (await starting).urls
+  }
+  // A terminal or systemd signals the whole group, and the first process acts for all.
+  for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, () => {})
+  process.on('message', async ({ id, order }: { id: number; order: Order }) => {
+    const outcome = await obey(order).then(
+      (value) => ({ value }),
+      (error: Error) => ({ error: error.message }),
+    )
+    process.send?.({ id, ...outcome }, () => order.do === 'close' && process.exit(0))
+  })
+  // The first process waits for this answer before it gives any order.
+  process.send?.({ id: 0 })
+}
