@@ -6,12 +6,33 @@ export function createDraw(Plot: typeof uPlot): Draw {
   const drawn = new Map<Element, { plot: uPlot; chart: Chart; layout: string }>()
   const font = '11px system-ui, sans-serif'
   const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 })
+  const clockTime = (seconds: number) => new Date(seconds * 1000).toTimeString().slice(0, 8)
   const paint = (name: string) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim()
 
-  function format(value: number, unit: Chart['unit']): string {
+  function formatTick(value: number, unit: Chart['unit']): string {
     if (unit === 'share') return `${Math.round(value * 100)}%`
     if (unit === 'ms') return value < 1000 ? `${compact.format(value)} ms` : `${compact.format(value / 1000)} s`
     return compact.format(value) + (unit === 'rate' ? '/s' : '')
+  }
+
+  /** Measured values are noisy, so they get whole numbers, or one decimal below 10. */
+  function format(value: number, unit: Chart['unit']): string {
+    if (unit === 'share') return formatTick(value, unit)
+    const scale = unit === 'ms' && value >= 1000 ? 1000 : 1
+    const rounded = Number((value / scale).toFixed(value / scale < 10 ? 1 : 0)) * scale
+    return value > 0 && rounded === 0 ? `<${formatTick(0.1, unit)}` : formatTick(rounded, unit)
+  }
+
+  /** uPlot hears only the mouse, so a finger is passed on as one. */
+  function followFinger({ over }: uPlot): void {
+    const follow = ({ pointerType, clientX }: PointerEvent) => {
+      if (pointerType === 'mouse') return
+      const { left, right, top } = over.getBoundingClientRect()
+      const at = { clientX: Math.max(left + 2, Math.min(right - 2, clientX)), clientY: top + 2 }
+      for (const type of ['mouseenter', 'mousemove']) over.dispatchEvent(new MouseEvent(type, at))
+    }
+    over.addEventListener('pointerdown', follow)
+    over.addEventListener('pointermove', follow)
   }
 
   function shade(plot: uPlot, { shaded = [] }: Chart): void {
@@ -47,7 +68,9 @@ export function createDraw(Plot: typeof uPlot): Draw {
     const { unit, wallClock = false, hideTime = false, height = 160 } = chart
     const axis = { font, stroke: () => paint('muted'), ticks: { show: false }, gap: 4 }
     const grid = { stroke: () => paint('grid'), width: 1 }
-    const time = (tick: number) => (wallClock ? new Date(tick * 1000).toTimeString().slice(0, 8) : `${tick} s`)
+    const time = (at: number) => (wallClock ? clockTime(at) : `${Number(at.toFixed(2))} s`)
+    const timeTicks: uPlot.Axis.Values = (_, ticks, __, ___, step) =>
+      ticks.map((tick) => (wallClock && step >= 60 ? time(tick).slice(0, 5) : time(tick)))
     return {
       width: element.clientWidth,
       height,
@@ -64,13 +87,18 @@ export function createDraw(Plot: typeof uPlot): Draw {
           grid: { show: false },
           show: !hideTime,
           size: 22,
-          space: wallClock ? 90 : 50,
-          values: (_, ticks) => ticks.map(time),
+          // From a minute on labels have no seconds, and need less room.
+          space: (_, __, from, to) => (wallClock && to - from < 150 ? 58 : 42),
+          ...(wallClock && { incrs: [1, 2, 5, 10, 15, 30, 60, 120, 300] }),
+          values: timeTicks,
         },
-        { ...axis, grid, size: 52, space: 26, values: (_, ticks) => ticks.map((tick) => format(tick, unit)) },
+        { ...axis, grid, size: 52, space: 26, values: (_, ticks) => ticks.map((tick) => formatTick(tick, unit)) },
       ],
-      series: [{}, ...chart.lines.map((line) => series(line, unit))],
-      hooks: { drawAxes: [(plot) => shade(plot, latest())] },
+      series: [
+        { label: '', value: (_, at) => (at === null ? '' : time(at)) },
+        ...chart.lines.map((line) => series(line, unit)),
+      ],
+      hooks: { init: [followFinger], drawAxes: [(plot) => shade(plot, latest())] },
     }
   }
 
@@ -87,7 +115,7 @@ export function createDraw(Plot: typeof uPlot): Draw {
     sizes.unobserve(element)
   }
 
-  const draw: Draw = (element, chart) => {
+  function draw(element: HTMLElement, chart: Chart): void {
     const data = [chart.x, ...chart.lines.map(({ values }) => values)] as uPlot.AlignedData
     const layout = JSON.stringify([chart.unit, chart.height, chart.lines.map(({ label, color }) => [label, color])])
     const known = drawn.get(element)
@@ -108,5 +136,5 @@ export function createDraw(Plot: typeof uPlot): Draw {
       draw(element as HTMLElement, entry.chart)
     }
   })
-  return draw
+  return Object.assign(draw, { format })
 }

@@ -6,13 +6,15 @@ import { Html, html } from './html.ts'
 import { THEME } from './theme.ts'
 import type { Draw } from './types.ts'
 
-export interface Page<Data> {
+export interface Page<Data, Parts> {
   readonly title: string
   readonly body: Html
   /** CSS to add to the theme's. */
   readonly style?: string
   /** Runs in the browser, where it arrives as source text. So it may use nothing from outside its own body. */
-  readonly main: (draw: Draw, data: Data) => void
+  readonly main: (draw: Draw, data: Data, parts: Parts) => void
+  /** Functions for `main`, which arrive in the same way. */
+  readonly parts?: Parts
   /** Reaches `main` as JSON. */
   readonly data: Data
 }
@@ -20,12 +22,14 @@ export interface Page<Data> {
 const fromUplot = (file: string) => readFileSync(createRequire(import.meta.url).resolve(`uplot/dist/${file}`), 'utf8')
 
 /** A whole page in one string. It runs no script but its own, and can fetch only from where it was served. */
-export function renderPage<Data>({ title, body, style = '', main, data }: Page<Data>): string {
+export function renderPage<Data, Parts extends object>(page: Page<Data, Parts>): string {
+  const { title, body, style = '', main, parts = {}, data } = page
+  const partsText = Object.entries(parts).map(([name, part]) => `${name}: ${part}`)
   const script = [
     fromUplot('uPlot.iife.min.js'),
     // Loaders that run TypeScript through esbuild wrap inner functions in this helper.
     'const __name = (named) => named;',
-    `(${main})((${createDraw})(uPlot), JSON.parse(document.getElementById('data').textContent))`,
+    `(${main})((${createDraw})(uPlot), JSON.parse(document.getElementById('data').textContent), { ${partsText} })`,
   ].join('\n')
   const hash = createHash('sha256').update(script).digest('base64')
   const policy = `default-src 'none'; script-src 'sha256-${hash}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:`

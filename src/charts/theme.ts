@@ -3,7 +3,7 @@ export const THEME = `
 :root {
   color-scheme: light dark;
   --page: #f6f7f9; --card: #ffffff; --text: #1b2028; --muted: #5c6675; --border: #dde1e7; --grid: #e9ecf0;
-  --blue: #2563eb; --green: #0b8457; --orange: #c2570c; --red: #cf222e; --purple: #7c3aed; --grey: #6b7480;
+  --blue: #2563eb; --green: #087049; --orange: #a94a06; --red: #bd1c28; --purple: #7c3aed; --grey: #59626e;
   --shade: #cf222e14;
 }
 @media (prefers-color-scheme: dark) {
@@ -30,14 +30,17 @@ th, td { padding: 7px 10px; text-align: right; white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
 thead th { color: var(--muted); font-size: 12px; font-weight: 500 }
 tbody tr { border-top: 1px solid var(--border) }
-.uplot { display: flex; flex-direction: column-reverse; font-family: inherit }
+.uplot { position: relative; display: flex; flex-direction: column-reverse; font-family: inherit }
+.u-over { touch-action: pan-y pinch-zoom }
 .u-legend { margin: 0; font-size: 12px; text-align: left; color: var(--muted) }
 .u-legend tr { border: 0 }
-.u-legend .u-series:first-child { display: none }
+.u-legend .u-series:first-child { position: absolute; z-index: 1; left: 54px; top: 20px; pointer-events: none }
+.u-legend .u-series:first-child th, .u-legend .u-value:empty { display: none }
+.u-legend .u-series:first-child .u-value { padding: 0 4px; border-radius: 4px; background: var(--card) }
 .u-legend .u-series > * { padding: 0 2px 0 0; font-weight: 400 }
 .u-legend.u-inline tr { margin-right: 8px }
 .u-legend .u-marker { width: 12px; height: 3px; border-radius: 2px }
-.u-legend .u-value { color: var(--text) }
+.u-legend .u-series > .u-value { padding-left: 3px; color: var(--text); font-weight: 600 }
 .u-legend.u-inline.u-live th::after { content: none }
 .u-hz .u-cursor-x { border-color: var(--muted) }
 `

@@ -26,5 +26,9 @@ export interface Chart {
   readonly hideTime?: boolean
 }
 
-/** Draws a chart as wide as `element`, or updates the one that is there. */
-export type Draw = (element: HTMLElement, chart: Chart) => void
+export interface Draw {
+  /** Draws a chart as wide as `element`, or updates the one that is there. */
+  (element: HTMLElement, chart: Chart): void
+  /** A value as a chart's readout shows it. */
+  format(value: number, unit: Chart['unit']): string
+}
