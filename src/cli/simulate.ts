@@ -3,6 +3,7 @@ import { Command, InvalidArgumentError, Option } from 'commander'
 import { ConfigError, fail } from '../config/error.ts'
 import { suggest } from '../config/validate.ts'
 import { Progress } from '../lab/report/progress.ts'
+import { summarise } from '../lab/report/summary.ts'
 import { BUILT_IN, builtInScenario, builtInText, isBuiltIn } from '../lab/simulator/built-in.ts'
 import { readGateway } from '../lab/simulator/gateway-spec.ts'
 import { TooLargeError } from '../lab/simulator/network.ts'
@@ -90,5 +91,5 @@ function run(scenario: Scenario, options: Options): void {
       progress.show(strategy.name, (strategies.indexOf(strategy) + share) / strategies.length),
   })
   progress.clear()
-  writeReport(report, options)
+  writeReport({ ...report, ...summarise(report.runs) }, options)
 }

@@ -77,4 +77,9 @@ export function sharedFaults(runs: readonly Run[]): readonly Span[] | undefined 
 export const describeFault = ({ label, fromMs, toMs }: Span) =>
   `${fromMs ? formatMs(fromMs) : '0 s'}${toMs > fromMs ? ` to ${formatMs(toMs)}` : ''}: ${label}`
 
-export const VERDICTS: Record<Grade, string> = { pass: 'pass', fail: 'FAIL', 'not-observed': 'not observed' }
+export const VERDICTS: Record<Grade, string> = {
+  pass: 'pass',
+  advice: 'advice',
+  fail: 'FAIL',
+  'not-observed': 'not observed',
+}

@@ -4,6 +4,7 @@ import { hasChromium, launchChromium, openPage } from '../../../test/support/chr
 import { writeFiles } from '../../../test/support/files.ts'
 import { renderHtml } from './html.ts'
 import { Progress } from './progress.ts'
+import { summarise } from './summary.ts'
 import { renderTerminal } from './terminal.ts'
 
 const timeline = (goodput) => ({
@@ -17,6 +18,7 @@ const timeline = (goodput) => ({
 
 const REPORT = {
   title: 'outage',
+  summary: [{ label: 'What happened', text: '1 s to 2 s: db is down.' }],
   facts: ['seed 1'],
   findings: [
     { check: 'jitter', verdict: 'fail', observed: 'Waits were equal.', fix: 'Add jitter.' },
@@ -35,6 +37,7 @@ const REPORT = {
 const named = (name) => ({
   title: name,
   description: name,
+  summary: [{ label: 'Why', text: name }],
   facts: [name],
   findings: [{ check: name, verdict: 'pass', observed: name, fix: name }],
   runs: [
@@ -48,12 +51,48 @@ const named = (name) => ({
   ],
 })
 
+describe('the summary', () => {
+  const run = (name, success, amplification, recoveryMs?) => ({
+    name,
+    description: `It is ${name}.`,
+    figures: { success, amplification, recoveryMs },
+    timeline: timeline([1, 1, 1, 1]),
+  })
+  const said = (...args) => summarise(...args).summary.map(({ label, text }) => `${label}: ${text}`)
+
+  it('says what happened, who did best, why, and at what price', () => {
+    expect(said([run('naive', 0.25, 3, null), run('shy', 0.6, 0.5, 1500), run('ours', 0.9, 1.1, 1500)])).toEqual([
+      'What happened: 1 s to 2 s: db is down. Over the run, success was 90.0% at best and 25.0% at worst; load was 0.50× at best and 3.00× at worst. With naive, calls were still failing at the end.',
+      'Best success: ours (90.0%). The worst was naive (25.0%).',
+      'Why: With ours: It is ours. With naive: It is naive. Between the two, that means load 1.10× against 3.00× and recovery 1.5 s against > 2 s.',
+      'The price: With ours, load 1.10× against 0.50× with shy.',
+    ])
+  })
+
+  it('turns to load when success does not differ, and names all that tie', () => {
+    const runs = [run('naive', 0, 81), run('ours', 0, 0.02), run('shy', 0, 0)]
+    expect(summarise(runs).focus).toBe('amplification')
+    expect(said(runs)[1]).toBe('Best load: shy (0.00×) and ours (0.02×). The worst was naive (81.00×).')
+  })
+
+  it('ranks a run that never recovered last, and does not let it make the others tie', () => {
+    const runs = [run('naive', 1, 1, null), run('slow', 1, 1, 1500), run('ours', 1, 1, 0)]
+    expect(said(runs, 'recoveryMs')[1]).toBe('Best recovery: ours (0 ms). The worst was naive (> 2 s).')
+  })
+
+  it('names no winner where there is none', () => {
+    expect(said([run('a', 1, 1), run('b', 1, 1)]).slice(1)).toEqual(['Best load: All did equally well.'])
+    expect(said([run('a', 1, 1)])).toHaveLength(1)
+    expect(said([run('a', null, null), run('b', null, null)])).toEqual([expect.stringContaining('No call was made')])
+  })
+})
+
 describe('in a terminal', () => {
   it('shows the figures that there are, and each finding with its fix', () => {
     expect(renderTerminal(REPORT)).toBe(`outage
 seed 1
 
-  1 s to 2 s: db is down
+What happened 1 s to 2 s: db is down.
 
        success   load  recovery  goodput over time
 ─────  ───────  ─────  ────────  ─────────────────
@@ -124,6 +163,17 @@ describe.skipIf(!hasChromium())('in a browser', () => {
     await page.setViewportSize({ width: 360, height: 700 })
     const widths = () => [document.documentElement.scrollWidth, document.querySelector('canvas').clientWidth < 360]
     await expect.poll(() => page.evaluate(widths), { timeout: 30_000 }).toEqual([360, true])
+  })
+
+  it('draws bars for the figure in focus, and on a phone names the columns out of sight', async () => {
+    const figures = { goodput: 1000, peakLoad: 10_000, wasted: 0.5, p50Ms: 100, p99Ms: 900 }
+    const runs = REPORT.runs.map((run) => ({ ...run, figures: { ...run.figures, ...figures } }))
+    const { page } = await open({ ...REPORT, runs, focus: 'amplification' })
+    expect(await page.locator('.focus').allInnerTexts()).toEqual(['load', '3.00×', '1.10×'])
+    const widths = await page.locator('.bar i').evaluateAll((bars) => bars.map(({ style }) => style.width))
+    expect([widths, await page.locator('.more').isVisible()]).toEqual([['100%', '36.7%'], false])
+    await page.setViewportSize({ width: 360, height: 700 })
+    await page.getByText(/^Scroll for .*p99, recovery →$/).waitFor()
   })
 
   it('keeps names as text', async () => {

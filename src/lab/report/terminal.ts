@@ -1,8 +1,9 @@
 import { printable } from '../../config/error.ts'
-import { columnsOf, describeFault, formatFigure, loadByService, sharedFaults, VERDICTS } from './columns.ts'
+import { columnsOf, formatFigure, loadByService, VERDICTS } from './columns.ts'
 import type { Finding, Report, Run } from './types.ts'
 
 const WIDTH = 100
+const LABEL_WIDTH = 14
 const BARS = '▁▂▃▄▅▆▇█'
 const SPARK_LENGTH = 17
 /** Their headings alone mislead: a strategy under which most calls fail can have the best latency. */
@@ -18,11 +19,12 @@ export function renderTable(rows: readonly (readonly string[])[]): string {
   return [heading, widths.map((width) => '─'.repeat(width)), ...body].map((row) => line(row).trimEnd()).join('\n')
 }
 
-export function renderTerminal({ title, description, facts = [], findings = [], runs }: Report): string {
+export function renderTerminal(report: Report): string {
+  const { title, description, summary = [], facts = [], findings = [], runs } = report
   const loads = loadByService(runs)
   return [
     [title, description ?? '', facts.join(' · ')].filter(Boolean).map(wrap('')).join('\n'),
-    sharedFaults(runs)?.map(describeFault).map(wrap('  ')).join('\n'),
+    summary.map(({ label, text }) => labelled(label, text)).join('\n'),
     runs.length > 0 && runsTable(runs),
     legend(runs),
     loads.length > 0 && renderTable(loads),
@@ -62,10 +64,15 @@ function sparklines(runs: readonly Run[]): string[] {
   return means.map((bars) => (top ? bars.map((mean) => BARS[Math.round((mean / top) * 7)]).join('') : ''))
 }
 
-function renderFinding({ check, verdict, observed, fix }: Finding): string {
-  const details = fix ? [observed, `Fix: ${fix}`] : [observed]
-  return [`${VERDICTS[verdict].padEnd(14)}${printable(check)}`, ...details.map(wrap(' '.repeat(14)))].join('\n')
-}
+const labelled = (label: string, ...paragraphs: string[]) =>
+  label.padEnd(LABEL_WIDTH) +
+  paragraphs
+    .map(wrap(' '.repeat(LABEL_WIDTH)))
+    .join('\n')
+    .trimStart()
+
+const renderFinding = ({ check, verdict, observed, fix }: Finding) =>
+  labelled(VERDICTS[verdict], check, observed, ...(fix ? [`Fix: ${fix}`] : []))
 
 const wrap = (indent: string) => (text: string) =>
   (printable(text.replace(/\s+/g, ' ')).match(RegExp(`\\S.{0,${WIDTH - indent.length - 1}}(?= |$)|\\S+`, 'g')) ?? [])

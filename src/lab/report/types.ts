@@ -1,7 +1,11 @@
-/** What `simulate` and `drill` found. `--json` prints it is. */
+/** What `simulate` and `drill` found. `--json` prints it as it is. */
 export interface Report {
   readonly title: string
   readonly description?: string
+  /** What it comes to, for a reader who goes no further. */
+  readonly summary?: readonly Statement[]
+  /** The figure that the runs are about. Default `success`. */
+  readonly focus?: Focus
   /** Short statements of how it was run, such as `seed 1`. */
   readonly facts?: readonly string[]
   readonly findings?: readonly Finding[]
@@ -9,7 +13,15 @@ export interface Report {
   readonly runs: readonly Run[]
 }
 
-export type Grade = 'pass' | 'fail' | 'not-observed'
+export type Focus = 'success' | 'amplification' | 'recoveryMs'
+
+export interface Statement {
+  readonly label: string
+  readonly text: string
+}
+
+/** `advice` is for a stack that does no harm, and could do better. */
+export type Grade = 'pass' | 'advice' | 'fail' | 'not-observed'
 
 export interface Finding {
   readonly check: string
