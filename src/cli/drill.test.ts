@@ -39,16 +39,23 @@ async function exampleChain(stock) {
 
 test('the example chain passes', async () => {
   const only = ['deadlines', 'client-errors', 'amplification', 'retry-after']
-  const { status, stdout } = await drill(exampleChain, `--only ${only.join(' ')} --retry-after-s 600 --strict --json`)
+  const { status, stdout } = await drill(exampleChain, `--only ${only.join(' ')} --retry-after-s 1 --strict --json`)
   expect(JSON.parse(stdout).findings).toMatchObject(only.map(() => ({ verdict: 'pass' })))
   expect(stdout).toContain('caused 3×')
   expect(status).toBe(0)
 })
 
 test('a failed check prints its fix and exits with 1', async () => {
-  const { status, stdout } = await drill(plain, '--only deadlines')
-  expect(stdout).toMatch(/FAIL +deadlines.*Fix: /s)
+  const twice = (url) => startService(() => expectOk(fetch(url)).catch(() => expectOk(fetch(url))))
+  const { status, stdout } = await drill(twice, '--only client-errors')
+  expect(stdout).toMatch(/Failed +client-errors.*FAIL +client-errors.*Fix: /s)
   expect(status).toBe(1)
+})
+
+test("a stack that only lacks stormless's headers gets advice, and exits with 0", async () => {
+  const { status, stdout } = await drill(plain, '--only deadlines client-errors amplification')
+  expect(stdout).toMatch(/advice +deadlines.*Fix: /s)
+  expect(status).toBe(0)
 })
 
 test('what was not observed fails only under --strict', async () => {

@@ -61,7 +61,7 @@ const command = new Command('drill')
   .option('--max-amplification <n>', 'for one call', between(1, 10_000, false), defaults.maxAmplification)
   .option('--max-load <n>', 'in an outage, as a multiple of the usual', between(0, 10_000, false), defaults.maxLoad)
   .option('--max-recovery-ms <ms>', 'after a fault', between(0, 120_000), defaults.maxRecoveryMs)
-  .option('--strict', 'count what could not be observed as a failure')
+  .option('--strict', 'count advice, and what could not be observed, as failures')
   .addHelpText('after', EXAMPLES)
 
 export const drillCommand = reportOptions(command).action(async (url: string, flags: DrillFlags) => {

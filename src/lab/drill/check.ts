@@ -13,6 +13,7 @@ export interface Check {
 }
 
 export const pass = (observed: string): CheckResult => ({ verdict: 'pass', observed })
+export const advice = (observed: string): CheckResult => ({ verdict: 'advice', observed })
 export const fail = (observed: string): CheckResult => ({ verdict: 'fail', observed })
 export const notObserved = (observed: string): CheckResult => ({ verdict: 'not-observed', observed })
 
@@ -22,7 +23,7 @@ export const UNFINISHED = notObserved('The call was still going on after --timeo
 
 /** One failure fails the check, and one part that could not be seen keeps it from passing. */
 export function combine(results: readonly CheckResult[]): CheckResult {
-  const worst = (['fail', 'not-observed', 'pass'] as const).find((verdict) =>
+  const worst = (['fail', 'not-observed', 'advice', 'pass'] as const).find((verdict) =>
     results.some((r) => r.verdict === verdict),
   )
   const sentences = results.filter(({ verdict }) => verdict === worst).map(({ observed }) => observed)
@@ -39,16 +40,22 @@ export interface Experiment extends Trace {
   readonly repeats: readonly Seen[]
 }
 
-const onRoute = ({ requests }: Trace, route: string) => requests.filter((request) => request.route === route)
+const onRoute = ({ requests }: Pick<Trace, 'requests'>, route: string) =>
+  requests.filter((request) => request.route === route)
 
 /** A path with an id in it is new with each call, so one that the baseline lacks counts as made once. */
 export const usualCount = (baseline: Trace, route: string) => Math.max(1, onRoute(baseline, route).length)
 
-/** Makes one call to a healthy stack and sets it beside the baseline. Gives a `Result` if nothing could be struck. */
-export async function experiment(stack: Stack, probe: Probe): Promise<Experiment | CheckResult> {
+/**
+ * Makes one call to a healthy stack and sets it beside the baseline. Gives a `CheckResult` if nothing could be struck.
+ * Even if the entry has answered, it watches for a repeat until `watchMs` after the strike.
+ */
+export async function experiment(stack: Stack, probe: Probe, watchMs = 0): Promise<Experiment | CheckResult> {
   if (!(await stack.heal())) return UNHEALTHY
   const baseline = await stack.baseline(probe.kind)
-  const trace = await stack.trace(probe)
+  const trace = await stack.trace(probe, (requests, { route, at }) => {
+    return performance.now() < at + watchMs && onRoute({ requests }, route).length <= usualCount(baseline, route)
+  })
   const { struck } = trace
   if (!struck) return UNREACHED
   const sent = onRoute(trace, struck.route)

@@ -35,7 +35,7 @@ describe('finds real faults', () => {
       'client-errors': finding('fail', 'GET / was sent again after 400'),
       writes: finding('fail', 'POST / was sent again after its connection dropped'),
       'retry-after': finding('fail', '429 with Retry-After: 600 was retried after'),
-      deadlines: finding('fail', 'told of no deadline'),
+      deadlines: finding('advice', 'told of no deadline'),
     })
     expect(found.writes.fix).toContain('Idempotency-Key')
   })
@@ -71,6 +71,19 @@ describe('finds real faults', () => {
     expect(found.deadlines).toMatchObject(finding('fail', 'given 1500 ms, and the dependency was told 2000 ms'))
   })
 
+  test('a repeat that comes after the entry has answered, and before Retry-After has passed', async () => {
+    // It tries again later by itself, as a job queue does.
+    const build = (url) =>
+      startService(() =>
+        expectOk(fetch(url)).catch((error) => {
+          setTimeout(() => expectOk(fetch(url)).catch(() => {}), 300)
+          throw error
+        }),
+      )
+    const found = await drill(build, { only: ['retry-after'], retryAfterS: 600 })
+    expect(found['retry-after']).toMatchObject(finding('fail', '429 with Retry-After: 600 was retried after'))
+  })
+
   test('a breaker that stays open', async () => {
     let isOpen = false
     const build = (url) => startService(() => (isOpen ? Promise.reject() : expectOk(fetch(url))))
@@ -90,8 +103,14 @@ test('passes a guarded service that uses createFetch', async () => {
   const retryingFetch = createFetch({ deadlineMs: 25_000, backoff: { baseMs: 1 } })
   const call = (url, { method, headers }) => retryingFetch(url, { method, idempotencyKey: headers['idempotency-key'] })
   const build = (url) => startService((request) => expectOk(call(url, request)), { middleware: guard() })
-  const found = await drill(build, { skip: ['jitter', 'load', 'recovery'], post: true, retryAfterS: 600 })
+  const found = await drill(build, { skip: ['jitter', 'load', 'recovery'], post: true, retryAfterS: 1 })
   expect(Object.values(found)).toMatchObject(Array(6).fill(finding('pass')))
+})
+
+test("another proxy's timeout header gets advice", async () => {
+  const headers = { 'x-envoy-expected-rq-timeout-ms': '2000' }
+  const found = await drill((url) => startService(() => expectOk(fetch(url, { headers }))), { only: ['deadlines'] })
+  expect(found.deadlines).toMatchObject({ ...finding('advice', 'told 2000 ms'), fix: expect.any(String) })
 })
 
 test('what it could not see is not a pass', async () => {

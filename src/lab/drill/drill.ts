@@ -1,4 +1,4 @@
-import type { Finding, Report, Run } from '../report/types.ts'
+import type { Finding, Report, Run, Statement } from '../report/types.ts'
 import type { Check } from './check.ts'
 import { type CheckName, DRILL_CHECKS, DRILL_DEFAULTS, DrillError, type DrillOptions } from './options.ts'
 import { amplification, clientErrors, keylessWrites, stableKeys } from './repeats.ts'
@@ -36,7 +36,8 @@ export async function runDrill(
       const { title, fix, run } = CHECKS[name]
       onProgress?.(name, index / names.length)
       const result = await run(stack, runs)
-      findings.push({ check: `${name}: ${title}`, ...result, ...(result.verdict === 'fail' && { fix }) })
+      const needsFix = result.verdict === 'fail' || result.verdict === 'advice'
+      findings.push({ check: `${name}: ${title}`, ...result, ...(needsFix && { fix }) })
     }
     // Reports get shared, and a URL's password or query may be a secret.
     const { origin, pathname } = new URL(settings.url)
@@ -45,10 +46,16 @@ export async function runDrill(
       `stand-in at ${stack.standIn.url}`,
       `${perCall} ${perCall > 1 ? 'requests' : 'request'} a healthy call`,
     ]
-    return { title: `Drill of ${origin}${pathname}`, facts, findings, runs }
+    return { title: `Drill of ${origin}${pathname}`, summary: summaryOf(names, findings), facts, findings, runs }
   } finally {
     await stack.close()
   }
+}
+
+function summaryOf(names: readonly CheckName[], findings: readonly Finding[]): Statement[] {
+  return Object.entries({ fail: 'Failed', advice: 'Advice', 'not-observed': 'Not observed', pass: 'Passed' })
+    .map(([grade, label]) => ({ label, text: names.filter((_, at) => findings[at]?.verdict === grade).join(', ') }))
+    .filter(({ text }) => text)
 }
 
 /** No fault is played and no load is sent until a call has been seen to go from the entry to the stand-in. */

@@ -27,8 +27,8 @@ const isKeylessWrite = (request: Seen) => isWrite(request) && keyOf(request) ===
 const noWrite = ({ settings }: Stack, what: string) =>
   notObserved(`No ${what} reached the stand-in.${settings.post ? '' : ' Give --post a URL that writes to it.'}`)
 
-async function expectNoRepeat(stack: Stack, probe: Probe, event: string): Promise<CheckResult> {
-  const seen = await experiment(stack, probe)
+async function expectNoRepeat(stack: Stack, probe: Probe, event: string, watchMs?: number): Promise<CheckResult> {
+  const seen = await experiment(stack, probe, watchMs)
   if ('verdict' in seen) return seen
   if (seen.repeats.length > 0) return fail(`${seen.struck.route} was sent again after ${event}.`)
   return seen.isComplete ? pass(`No repeat after ${event}.`) : UNFINISHED
@@ -64,15 +64,15 @@ export const keylessWrites: Check = {
       return hasWrites ? pass('Every write carried an Idempotency-Key.') : noWrite(stack, 'POST or PATCH')
     }
     const { faultMs } = stack.settings
-    const events: [Step, string][] = [
+    const events: [Step, string, watchMs?: number][] = [
       ['drop', 'its connection dropped'],
       [503, '503'],
-      [{ kind: 'slow', latencyMs: faultMs }, `its answer was held for ${formatMs(faultMs)}`],
+      [{ kind: 'slow', latencyMs: faultMs }, `its answer was held for ${formatMs(faultMs)}`, faultMs],
     ]
     const results: CheckResult[] = []
     for (const kind of kinds) {
-      for (const [step, event] of events) {
-        results.push(await expectNoRepeat(stack, { kind, strike: strikeFirst(step, isKeylessWrite) }, event))
+      for (const [step, event, watchMs] of events) {
+        results.push(await expectNoRepeat(stack, { kind, strike: strikeFirst(step, isKeylessWrite) }, event, watchMs))
       }
     }
     return combine(results)

@@ -38,6 +38,7 @@ export const STAND_IN_WORKERS = 8
 const MAX_SEEN = 10_000
 const TIMED_OUT = 'no answer in time'
 const RETRY_HEALTH_MS = 250
+const WATCH_STEP_MS = 10
 
 export const isSuccess = (answer: Trace['answer']) => typeof answer === 'number' && answer < 400
 
@@ -103,7 +104,10 @@ export class Stack {
   }
 
   /** Makes one call, with no other under way, so that every request that arrives belongs to it. */
-  async trace({ kind, headers, strike, settleMs = this.settings.settleMs }: Probe = {}): Promise<Trace> {
+  async trace(
+    { kind, headers, strike, settleMs = this.settings.settleMs }: Probe = {},
+    isTooSoon?: (requests: readonly Seen[], struck: Seen) => boolean,
+  ): Promise<Trace> {
     const requests: Seen[] = []
     let struck: Seen | undefined
     this.#observe = (seen) => {
@@ -115,6 +119,7 @@ export class Stack {
     const startedAt = performance.now()
     const answer = await this.call(kind, headers)
     // An inner layer may go on retrying after the entry has answered.
+    while (struck && isTooSoon?.(requests, struck)) await sleep(WATCH_STEP_MS)
     const giveUpAt = performance.now() + this.settings.timeoutMs
     let count: number
     do {

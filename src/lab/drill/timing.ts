@@ -3,6 +3,7 @@ import { REQUEST_TIMEOUT, RETRY_AFTER } from '../../http/headers.ts'
 import { readTimeoutMs } from '../../http/incoming.ts'
 import { formatMs } from '../report/columns.ts'
 import {
+  advice,
   type Check,
   type CheckResult,
   combine,
@@ -70,7 +71,8 @@ export const retryAfter: Check = {
     const results: CheckResult[] = []
     for (const status of [429, 503]) {
       const headers = { [RETRY_AFTER]: String(retryAfterS) }
-      const seen = await experiment(stack, { strike: strikeFirst({ kind: 'error', status, headers }) })
+      const strike = strikeFirst({ kind: 'error', status, headers })
+      const seen = await experiment(stack, { strike }, retryAfterS * 1000)
       const asked = `${status} with Retry-After: ${retryAfterS}`
       if ('verdict' in seen) results.push(seen)
       else if (!seen.repeats[0]) results.push(seen.isComplete ? pass(`${asked} was not retried.`) : UNFINISHED)
@@ -99,6 +101,9 @@ export const deadlines: Check = {
     if (requests.length === 0) return UNREACHED
     const toldMs = longestTimeoutMs(requests)
     const told = toldMs < Infinity ? `${Math.round(toldMs)} ms` : 'of no deadline'
-    return (toldMs <= givenMs ? pass : fail)(`The entry was given ${givenMs} ms, and the dependency was told ${told}.`)
+    // The header is stormless's own, so only a stack that sends it can be blamed for getting it wrong.
+    const missed = requests.some(({ headers }) => Number(headers[REQUEST_TIMEOUT]) > givenMs) ? fail : advice
+    const observed = `The entry was given ${givenMs} ms, and the dependency was told ${told}.`
+    return (toldMs <= givenMs ? pass : missed)(observed)
   },
 }
