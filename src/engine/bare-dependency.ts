@@ -10,16 +10,14 @@ import { isBudget, type Settings } from './options.ts'
 // A budget under pressure flips with every call, so it is reported available only after this long with no refusal.
 const BUDGET_CALM_MS = 5000
 
-type Gate = Pick<Queue, 'limit' | 'active' | 'takeSlot' | 'enter' | 'holds' | 'leave' | 'release'>
+type Gate = Pick<Queue, 'limit' | 'active' | 'enter' | 'holds' | 'leave'>
 
 const ALWAYS_OPEN: Gate = {
   limit: Infinity,
   active: 0,
-  takeSlot: () => true,
   enter: (waiter, _leftMs, now) => void waiter.admit({ release() {}, cancel() {} }, now),
   holds: () => false,
   leave() {},
-  release() {},
 }
 
 /** Calls that share only a budget, as those of `retry` do. A bundle with no other kind needs no breaker or queue. */

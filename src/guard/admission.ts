@@ -13,7 +13,6 @@ export class Admission implements Waiter {
   readonly guard: Guard
   readonly #scope: RequestScope
   readonly #entrant: Entrant
-  note: unknown
   #place: Place | undefined
   #context: AsyncContext | undefined
   #permit: Permit | undefined

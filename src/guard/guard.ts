@@ -1,8 +1,8 @@
 import { systemClock } from '../base/clock.ts'
 import type { Snapshot } from '../engine/dependency.ts'
 import { emit, isHeard } from '../engine/events.ts'
-import { AdaptiveQueue } from '../limits/adaptive/adaptive-queue.ts'
-import { canPace, PacedQueue } from '../limits/adaptive/paced-queue.ts'
+import { AdaptiveLimit } from '../limits/adaptive/adaptive-limit.ts'
+import { canPace, PacedLimit } from '../limits/adaptive/paced-limit.ts'
 import { TokenBucket } from '../limits/budget.ts'
 import { Queue } from '../limits/queue.ts'
 import { Admission } from './admission.ts'
@@ -35,8 +35,8 @@ export class Guard {
     const { clock, concurrency, adaptive, budget, minMs } = this.settings
     this.#adapts = adaptive && concurrency === Infinity
     // An injected clock has no event loop behind it.
-    const Adaptive = canPace && clock === systemClock ? PacedQueue : AdaptiveQueue
-    this.queue = new (this.#adapts ? Adaptive : Queue)(clock, concurrency)
+    const adaptiveLimit = () => (canPace && clock === systemClock ? new PacedLimit(clock) : new AdaptiveLimit())
+    this.queue = new Queue(clock, this.#adapts ? adaptiveLimit() : concurrency)
     this.#budget = budget !== false && new TokenBucket(budget)
     this.#tooLate = tooLate(minMs)
   }

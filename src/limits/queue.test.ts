@@ -54,9 +54,10 @@ describe('concurrency', () => {
   test('work that ends at once does not deepen the stack', () => {
     const queue = new Queue(new VirtualClock(), 1, undefined, true)
     let served = 0
-    queue.enter({ admit() {} }, Infinity, 0)
-    for (let n = 0; n < 50_000; n++) queue.enter({ admit: () => queue.release(0, served++) }, Infinity, 0)
-    queue.release(0)
+    let first
+    queue.enter({ admit: (permit) => (first = permit) }, Infinity, 0)
+    for (let n = 0; n < 50_000; n++) queue.enter({ admit: (permit) => permit.release(0, served++) }, Infinity, 0)
+    first.release(0)
     expect([served, queue.active]).toEqual([50_000, 0])
   })
 })

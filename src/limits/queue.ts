@@ -1,7 +1,8 @@
 import type { Clock } from '../base/clock.ts'
 import { type Link, List } from '../base/list.ts'
-import { Timer } from '../base/timer.ts'
+import { type Sleeper, Timer } from '../base/timer.ts'
 import type { Breaker } from './breaker.ts'
+import { FixedLimit, type Limit, type Ticket } from './limit.ts'
 
 export type Refusal = 'breaker-open' | 'overloaded' | 'deadline'
 
@@ -13,15 +14,28 @@ export interface Permit {
   cancel(now: number): void
 }
 
-export interface Holder {
-  /** The queue's own, from `enter` to `release`. */
-  note?: unknown
-}
-
 /** Gets exactly one of the two calls, at once or later, and then in no particular async context. */
-export interface Waiter extends Holder {
+export interface Waiter {
   admit(permit: Permit, now: number): void
   refuse(reason: Refusal, now: number): void
+}
+
+/** A waiter's place in the queue. */
+export class Place implements Link<Place>, Sleeper {
+  readonly timer = new Timer(this)
+  previous: Place | undefined
+  next: Place | undefined
+  readonly waiter: Waiter
+  readonly ticket: Ticket | undefined
+  readonly staleAt: number
+  readonly onDue: (now: number) => void
+
+  constructor(waiter: Waiter, ticket: Ticket | undefined, staleAt: number, onDue: Place['onDue']) {
+    this.waiter = waiter
+    this.ticket = ticket
+    this.staleAt = staleAt
+    this.onDue = onDue
+  }
 }
 
 export const MAX_WAITING = 10_000
@@ -31,41 +45,22 @@ const HELD_UNTIL = 0.5
 const NEWEST_FIRST_AT = 0.5
 const SHED_AT = 0.7
 
-class Slot implements Permit, Holder {
-  readonly note: unknown
-  readonly #queue: Queue
+class TicketPermit implements Permit {
+  readonly #slot: Permit
+  readonly #ticket: Ticket
 
-  constructor(queue: Queue, note: unknown) {
-    this.#queue = queue
-    this.note = note
+  constructor(slot: Permit, ticket: Ticket) {
+    this.#slot = slot
+    this.#ticket = ticket
   }
 
   release(now: number): void {
-    this.#queue.release(now, this)
+    this.#ticket.end(now)
+    this.#slot.release(now)
   }
 
   cancel(now: number): void {
-    this.#queue.release(now)
-  }
-}
-
-/** A waiter's place in the queue. */
-export class Place implements Link<Place> {
-  readonly timer = new Timer(this)
-  previous: Place | undefined
-  next: Place | undefined
-  readonly waiter: Waiter
-  readonly staleAt: number
-  readonly #queue: Queue
-
-  constructor(queue: Queue, waiter: Waiter, staleAt: number) {
-    this.#queue = queue
-    this.waiter = waiter
-    this.staleAt = staleAt
-  }
-
-  onDue(now: number): void {
-    this.#queue.expire(this, now)
+    this.#slot.cancel(now)
   }
 }
 
@@ -76,29 +71,45 @@ export class Place implements Link<Place> {
  * has used half its time the backlog is real, and it serves the newest, whose callers are still there to hear back.
  */
 export class Queue {
-  readonly #timer = new Timer(this)
-  /** The most slots in use at once. */
-  limit: number
-  active = 0
-  protected readonly clock: Clock
+  readonly #timer = new Timer({ onDue: (now) => this.serve(now) })
+  readonly #clock: Clock
   readonly #breaker: Breaker | undefined
   readonly #patient: boolean
   readonly #places = new List<Place>()
+  /** Slots are all alike, so one permit stands for any of them. */
+  readonly #slot: Permit = { release: (now) => this.#free(now), cancel: (now) => this.#free(now) }
+  #limit: Limit
+  #active = 0
   #resumesAt = -Infinity
   #rampMs = 0
   #resumed = 0
   #serving = false
 
   /** A `patient` queue sheds nothing: its waiters stay for all of their time, in any number. */
-  constructor(clock: Clock, limit: number, breaker?: Breaker, patient = false) {
-    this.clock = clock
-    this.limit = limit
+  constructor(clock: Clock, limit: number | Limit, breaker?: Breaker, patient = false) {
+    this.#clock = clock
+    this.#limit = typeof limit === 'number' ? new FixedLimit(limit) : limit
     this.#breaker = breaker
     this.#patient = patient
   }
 
+  /** The most slots in use at once. */
+  get limit(): number {
+    return this.#limit.slots
+  }
+
+  get active(): number {
+    return this.#active
+  }
+
   get waiting(): number {
     return this.#places.size
+  }
+
+  /** Fixes the limit at `slots`. Work that is running keeps its slot. */
+  resize(slots: number, now: number): void {
+    this.#limit = new FixedLimit(slots)
+    this.serve(now)
   }
 
   /** Whether an open breaker's calls may wait here for it to close. */
@@ -108,36 +119,19 @@ export class Queue {
 
   /** Returns a place only if the waiter has to wait. */
   enter(waiter: Waiter, leftMs: number, now: number, mayHold = true): Place | undefined {
-    if (this.takeSlot(now)) return void this.admit(waiter, now)
+    const ticket = this.#limit.arrive?.(this, leftMs, now)
+    if (this.#takeSlot(now, ticket)) return void this.#admit(waiter, ticket, now)
     const open = this.#breaker?.isOpen
     if ((open && !(mayHold && this.holds(now))) || (!this.#patient && this.waiting >= MAX_WAITING)) {
       return void waiter.refuse(this.#refusal(), now)
     }
-    const time = leftMs === Infinity ? TIME_WITHOUT_DEADLINE_MS : leftMs
-    const place = new Place(this, waiter, this.#patient ? Infinity : now + time * NEWEST_FIRST_AT)
-    place.timer.set(this.clock, now + (this.#patient ? leftMs : open ? time * HELD_UNTIL : this.patienceMs(time)), now)
-    this.#places.push(place)
-    this.#schedule(now)
-    return place
-  }
-
-  /** Takes a slot if one can be had at once. */
-  takeSlot(now: number): boolean {
-    if (!this.hasRoom() || now < this.#resumesAt) return false
-    if (this.#breaker?.isOpen && !this.#breaker.takeProbe(now)) return false
-    this.active++
-    return true
+    return this.#wait(waiter, ticket, leftMs, now)
   }
 
   /** Takes out a waiter that has been neither admitted nor refused. */
   leave(place: Place): void {
+    if (place === this.#places.first) place.ticket?.leave(this.#clock.now())
     this.#remove(place)
-  }
-
-  /** Takes the holder too if its work ran. */
-  release(now: number, _holder?: Holder): void {
-    this.active--
-    this.serve(now)
   }
 
   /** Admits no one before `at`. Those waiting then leave over `rampMs`, slowly at first. */
@@ -148,9 +142,39 @@ export class Queue {
     this.#resumed = 0
   }
 
-  /** Admits whoever may go now. Call it after raising `limit`. */
+  /** Admits whoever may go now. */
   serve(now: number): void {
     if (this.waiting > 0 && !this.#serving) this.#serveAll(now)
+  }
+
+  /** Takes a slot if one can be had at once. */
+  #takeSlot(now: number, ticket?: Ticket): boolean {
+    if (now < this.#resumesAt || !(this.#limit.hasRoom(this.#active) || ticket?.isExempt(now))) return false
+    if (this.#breaker?.isOpen && !this.#breaker.takeProbe(now)) return false
+    this.#active++
+    return true
+  }
+
+  #admit(waiter: Waiter, ticket: Ticket | undefined, now: number): void {
+    ticket?.start(now)
+    waiter.admit(ticket ? new TicketPermit(this.#slot, ticket) : this.#slot, now)
+  }
+
+  #free(now: number): void {
+    this.#active--
+    this.serve(now)
+  }
+
+  #wait(waiter: Waiter, ticket: Ticket | undefined, leftMs: number, now: number): Place {
+    const time = leftMs === Infinity ? TIME_WITHOUT_DEADLINE_MS : leftMs
+    const open = this.#breaker?.isOpen
+    const staleAt = this.#patient ? Infinity : now + time * NEWEST_FIRST_AT
+    const place: Place = new Place(waiter, ticket, staleAt, (dueAt) => this.#expire(place, dueAt))
+    const until = open ? now + time * HELD_UNTIL : (ticket?.waitsUntil ?? now + time * SHED_AT)
+    place.timer.set(this.#clock, this.#patient ? now + leftMs : until, now)
+    this.#places.push(place)
+    this.#schedule(now)
+    return place
   }
 
   #serveAll(now: number): void {
@@ -158,12 +182,13 @@ export class Queue {
     this.#serving = true
     try {
       for (let oldest = this.#places.first; oldest; oldest = this.#places.first) {
-        const admitted = now >= this.#nextTurnAt() && this.takeSlot(now)
+        const admitted = now >= this.#nextTurnAt() && this.#takeSlot(now)
         if (!admitted && (!this.#breaker?.isOpen || this.holds(now))) break
-        const place = admitted && this.servesNewest(oldest, now) ? (this.#places.last as Place) : oldest
+        const newestFirst = admitted && (oldest.ticket?.isStale(now) ?? now >= oldest.staleAt)
+        const place = newestFirst ? (this.#places.last as Place) : oldest
         this.#remove(place)
         this.#resumed++
-        if (admitted) this.admit(place.waiter, now)
+        if (admitted) this.#admit(place.waiter, place.ticket, now)
         else place.waiter.refuse('breaker-open', now)
       }
     } finally {
@@ -172,32 +197,16 @@ export class Queue {
     }
   }
 
-  onDue(now: number): void {
-    this.serve(now)
-  }
-
-  expire(place: Place, now: number): void {
-    this.leave(place)
+  #expire(place: Place, now: number): void {
+    const { waiter, ticket, timer } = place
     // One that was only waiting its turn on the ramp goes early rather than fail.
-    if (this.takeSlot(now)) this.admit(place.waiter, now)
-    else place.waiter.refuse(this.#patient ? 'deadline' : this.#refusal(), now)
-  }
-
-  protected admit(waiter: Waiter, now: number): void {
-    waiter.admit(new Slot(this, waiter.note), now)
-  }
-
-  protected hasRoom(): boolean {
-    return this.active < this.limit
-  }
-
-  /** How long a waiter with this much time waits for a slot. */
-  protected patienceMs(leftMs: number): number {
-    return leftMs * SHED_AT
-  }
-
-  protected servesNewest(oldest: Place, now: number): boolean {
-    return now >= oldest.staleAt
+    const admitted = this.#takeSlot(now, ticket)
+    if (!admitted && ticket && !this.#breaker?.isOpen && ticket.waitsUntil > now) {
+      return timer.set(this.#clock, ticket.waitsUntil, now)
+    }
+    this.#remove(place)
+    if (admitted) this.#admit(waiter, ticket, now)
+    else waiter.refuse(this.#patient ? 'deadline' : this.#refusal(), now)
   }
 
   #remove(place: Place): void {
@@ -218,8 +227,8 @@ export class Queue {
 
   #schedule(now: number): void {
     if (this.waiting === 0) return
-    const turnAt = this.hasRoom() ? this.#nextTurnAt() : Infinity
+    const turnAt = this.#limit.hasRoom(this.#active) ? this.#nextTurnAt() : Infinity
     const holdEndsAt = this.#breaker?.isOpen && !this.#patient ? this.#breaker.holdsUntil : Infinity
-    this.#timer.set(this.clock, Math.min(turnAt, holdEndsAt), now)
+    this.#timer.set(this.#clock, Math.min(turnAt, holdEndsAt), now)
   }
 }

@@ -77,8 +77,7 @@ export class Upstream implements Dialling {
     // Certificate files may have changed under the same names.
     if (setup.tls.secureContext || !isDeepStrictEqual(old.tls, config.tls)) this.#disconnect()
     this.#arrange()
-    if (queueKind(config) === Queue) this.dependency.queue.limit = settings.concurrency
-    this.dependency.queue.serve(settings.clock.now())
+    if (queueKind(config) === Queue) this.dependency.queue.resize(settings.concurrency, settings.clock.now())
 
     clearInterval(this.#refresh)
     const names = new Set(config.servers.flatMap(({ url }) => hostnameOf(url) ?? []).filter((name) => !isIP(name)))

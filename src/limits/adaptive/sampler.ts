@@ -30,7 +30,7 @@ interface Group {
 }
 
 /** One request, from its arrival to its end. */
-export class Ticket {
+export class Timing {
   readonly allowedMs: number
   readonly deadline: number
   group: Group | undefined
@@ -90,28 +90,28 @@ export class Sampler {
   }
 
   /** A group begins at least once every `spanMs`. At low load, where samples are scarce, every request is in one. */
-  begin(ticket: Ticket, load: number, spanMs: number, now: number): void {
-    ticket.order = ++this.#begun
-    ticket.startedAt = now
-    ticket.load = load
-    ticket.endedBefore = this.#ended
-    ticket.overtakersBefore = this.#overtakers
+  begin(timing: Timing, load: number, spanMs: number, now: number): void {
+    timing.order = ++this.#begun
+    timing.startedAt = now
+    timing.load = load
+    timing.endedBefore = this.#ended
+    timing.overtakersBefore = this.#overtakers
     let group = this.#group
     const isRecent = !!group && now < group.closesAt
     if (!group || !isRecent || group.size === group.room) {
       if (group && isRecent && load > 2 * MAX_GROUP && load < group.load * LOAD_STEP) return
       const room = Math.min(MAX_GROUP, Math.ceil(load / 2))
-      group = this.#group = { order: ticket.order, load, room, closesAt: now + spanMs, size: 0, ended: 0 }
+      group = this.#group = { order: timing.order, load, room, closesAt: now + spanMs, size: 0, ended: 0 }
     }
     group.size++
-    ticket.group = group
+    timing.group = group
   }
 
-  end(ticket: Ticket, now: number): Sample | undefined {
-    const { group, order, load, startedAt, allowedMs, deadline } = ticket
+  end(timing: Timing, now: number): Sample | undefined {
+    const { group, order, load, startedAt, allowedMs, deadline } = timing
     const latencyMs = now - startedAt
     this.#medianMs = toward(this.#medianMs, latencyMs, 1.01)
-    const ahead = ++this.#ended - ticket.endedBefore
+    const ahead = ++this.#ended - timing.endedBefore
     if (ahead < OVERTAKES * load) this.#overtakers++
     // When few get through a slowed line, those that go round it would make it look disorderly and fast.
     if (latencyMs < BYPASS * this.#medianMs) {
@@ -131,7 +131,7 @@ export class Sampler {
     if (++group.ended * 2 < (now < group.closesAt ? group.room : group.size)) return
     this.#reported = group.order
     const sawStall = this.#stalledAt > startedAt
-    const wasOvertaken = this.#overtakers - ticket.overtakersBefore > FEW * ahead
+    const wasOvertaken = this.#overtakers - timing.overtakersBefore > FEW * ahead
     const isLate = spare < CUT_OFF
     return { load, ahead, latencyMs, allowedMs, isLate, isCutOff, sawStall, wasOvertaken }
   }

@@ -3,7 +3,8 @@ import { HARMLESS, SETTINGS, success, survival } from '../../../test/support/ove
 import { parseScenario } from '../../lab/simulator/scenario.ts'
 import { simulate } from '../../lab/simulator/simulate.ts'
 import { VirtualClock } from '../../lab/virtual-clock.ts'
-import { AdaptiveQueue } from './adaptive-queue.ts'
+import { Queue } from '../queue.ts'
+import { AdaptiveLimit } from './adaptive-limit.ts'
 
 const seed = 101
 const { base } = SETTINGS
@@ -99,11 +100,11 @@ test.each(['guard', 'gateway'])('takes a second chance once answers are late: %s
 
 test('sheds no uploads that always outlast the deadline', () => {
   const clock = new VirtualClock()
-  const queue = new AdaptiveQueue(clock, Infinity)
+  const queue = new Queue(clock, new AdaptiveLimit())
   let refused = 0
   const send = (latencyMs) => {
     const waiter = {
-      admit: () => clock.setTimer(() => queue.release(clock.now(), waiter), latencyMs),
+      admit: (permit) => clock.setTimer(() => permit.release(clock.now()), latencyMs),
       refuse: () => refused++,
     }
     queue.enter(waiter, 3000, clock.now())

@@ -3,7 +3,8 @@ import { expect, test } from 'vitest'
 import { Guard } from '../../guard/guard.ts'
 import { RequestScope } from '../../guard/request-scope.ts'
 import { VirtualClock } from '../../lab/virtual-clock.ts'
-import { PacedQueue } from './paced-queue.ts'
+import { Queue } from '../queue.ts'
+import { PacedLimit } from './paced-limit.ts'
 
 function compute(ms) {
   for (const until = performance.now() + ms; performance.now() < until; );
@@ -44,11 +45,11 @@ test.each([{ deadlineMs: 600_000, adaptive: false }, {}])('none waits under %o',
 async function startedBesideOtherWork(latencyMs) {
   await nextTurn()
   const clock = new VirtualClock()
-  const queue = new PacedQueue(clock, Infinity)
+  const queue = new Queue(clock, new PacedLimit(clock))
   let started = 0
   const send = () => {
     compute(6)
-    const waiter = { admit: () => clock.setTimer(() => queue.release(clock.now(), waiter), latencyMs), refuse() {} }
+    const waiter = { admit: (permit) => clock.setTimer(() => permit.release(clock.now()), latencyMs), refuse() {} }
     if (!queue.enter(waiter, 1000, clock.now())) started++
   }
   for (let n = 0; n < 40; n++) clock.setTimer(send, n * 100)
