@@ -1,14 +1,21 @@
 import { type EventEmitter, once } from 'node:events'
 import { createServer, IncomingMessage, type Server, type ServerOptions, ServerResponse, STATUS_CODES } from 'node:http'
-import { createServer as createHttp2Server, type ServerHttp2Session } from 'node:http2'
+import {
+  createServer as createHttp2Server,
+  type Http2ServerRequest,
+  type Http2ServerResponse,
+  type ServerHttp2Session,
+} from 'node:http2'
 import { createServer as createTlsServer, Server as TlsServer } from 'node:https'
 import type { AddressInfo, Socket } from 'node:net'
 import type { TLSSocket } from 'node:tls'
 import { formatAddress } from '../../config/address.ts'
 import type { Limits, ListenerConfig } from '../../config/types.ts'
+import { joinRepeats } from '../header-list.ts'
 import { HEADERS_TOO_LARGE, MALFORMED, renderProblem, SLOW_CLIENT } from '../problem.ts'
 import type { Certificates } from './certificates.ts'
 import { type Entrance, handle, LINGER_MS, type Site } from './handler.ts'
+import { RawTargetSocket, unmask } from './raw-target.ts'
 import { formatHead } from './tunnel.ts'
 
 export interface ListenerSetup {
@@ -55,6 +62,8 @@ export class ListeningServer implements Entrance {
   readonly #http1 = new Set<Socket>()
   readonly #sessions = new Set<ServerHttp2Session>()
   readonly #pipelined = new WeakMap<Socket, number>()
+  readonly #replaced = new WeakSet<Socket>()
+  readonly #serveHttp1: (socket: Socket) => void
 
   constructor(setup: ListenerSetup, census: Census) {
     const options: ServerOptions = {
@@ -66,6 +75,14 @@ export class ListeningServer implements Entrance {
     this.#setup = setup
     this.scheme = setup.certificates ? 'https' : 'http'
     this.#server = setup.certificates ? this.#createTlsServer(options) : createServer(options)
+    // Node's HTTP/2 server can fall back to HTTP/1.1, but without its limits. So the protocols part here.
+    const arrival = setup.certificates ? 'secureConnection' : 'connection'
+    const [parseHttp1] = this.#server.listeners(arrival)
+    this.#serveHttp1 = (socket) => parseHttp1?.call(this.#server, track(this.#http1, socket))
+    this.#server.removeAllListeners(arrival).on(arrival, (socket: TLSSocket) => {
+      if (socket.alpnProtocol === 'h2') this.#serveHttp2(socket)
+      else this.#serveHttp1(socket)
+    })
     this.#server.maxHeadersCount = 0
     // Node's own, which `close` calls, also cuts a response that has ended but is not yet sent.
     this.#server.closeIdleConnections = () => {}
@@ -74,7 +91,7 @@ export class ListeningServer implements Entrance {
       .on('request', this.#onRequest)
       .on('checkContinue', this.#onRequest)
       .on('upgrade', (message, socket, head) => this.#onUpgrade(message, socket as Socket, head))
-      .on('clientError', (error, socket) => refuse(error, socket as Socket))
+      .on('clientError', (error, socket) => this.#onClientError(error, socket as Socket))
     this.configure(setup)
   }
 
@@ -133,13 +150,13 @@ export class ListeningServer implements Entrance {
     census.connections++
     socket.on('close', () => census.connections--)
     track(this.#sockets, socket)
-    if (this.scheme === 'http') track(this.#http1, socket)
   }
 
   readonly #onRequest = (message: IncomingMessage, response: ServerResponse): void => {
+    const { socket } = message
+    if (unmask(message)) response.shouldKeepAlive = false
     if (response.socket) return handle(this, message, response)
     // A pipelined request waits for its turn, so that writes keep their order.
-    const { socket } = message
     const count = (change: number) => this.#pipelined.set(socket, (this.#pipelined.get(socket) ?? 0) + change)
     if ((count(1).get(socket) as number) > MAX_AT_ONCE) socket.destroy()
     response.once('socket', () => {
@@ -148,9 +165,20 @@ export class ListeningServer implements Entrance {
     })
   }
 
+  #onClientError(error: Error & { code?: string; rawPacket?: Buffer }, socket: Socket): void {
+    if (this.#replaced.has(socket)) return
+    const mendable = error.code === 'HPE_INVALID_URL' && !isAnswering(socket)
+    const standIn = mendable && RawTargetSocket.of(socket, error.rawPacket)
+    if (!standIn) return refuse(error, socket)
+    this.#replaced.add(socket)
+    this.#http1.delete(socket)
+    this.#serveHttp1(standIn as unknown as Socket)
+  }
+
   #onUpgrade(message: IncomingMessage, socket: Socket, head: Buffer): void {
     socket.on('error', () => {})
     if (isAnswering(socket)) return void socket.destroy()
+    unmask(message)
     const response = new ServerResponse(message)
     response.shouldKeepAlive = false
     response.assignSocket(socket)
@@ -161,29 +189,29 @@ export class ListeningServer implements Entrance {
     handle(this, message, response, true)
   }
 
-  /** Node's HTTP/2 server can fall back to HTTP/1.1, but without its limits. So the protocols part after the handshake. */
   #createTlsServer(options: ServerOptions): Server {
-    const server = createTlsServer({
+    return createTlsServer({
       ...options,
       handshakeTimeout: this.#setup.limits.headersMs,
       SNICallback: (name, done) => done(null, this.#setup.certificates?.forName(name)),
       ALPNCallback: ({ protocols }) =>
         [...(this.#setup.config.http2 ? ['h2'] : []), 'http/1.1', 'http/1.0'].find((name) => protocols.includes(name)),
     })
-    const [serveHttp1] = server.listeners('secureConnection')
-    return server.removeAllListeners('secureConnection').on('secureConnection', (socket: TLSSocket) => {
-      if (socket.alpnProtocol === 'h2') this.#serveHttp2(socket)
-      else serveHttp1?.call(server, track(this.#http1, socket))
-    })
   }
 
   #serveHttp2(socket: TLSSocket): void {
     const { headerBytes, keepAliveMs } = this.#setup.limits
+    // HTTP/2 counts 32 bytes more for each field, and each cookie is one. So its own limits are set out of the way.
     const server = createHttp2Server({
-      settings: { maxConcurrentStreams: MAX_AT_ONCE, maxHeaderListSize: headerBytes },
+      maxHeaderListPairs: headerBytes,
+      settings: { maxConcurrentStreams: MAX_AT_ONCE, maxHeaderListSize: 10 * headerBytes },
     })
-    for (const event of ['request', 'checkContinue'])
-      server.on(event, (message, response) => handle(this, message, response))
+    const onRequest = (message: Http2ServerRequest, response: Http2ServerResponse) => {
+      if (sizeOf(message) <= headerBytes) return handle(this, message, response)
+      const { headers, body } = renderProblem(HEADERS_TOO_LARGE)
+      response.writeHead(HEADERS_TOO_LARGE.status, joinRepeats(headers)).end(body)
+    }
+    server.on('request', onRequest).on('checkContinue', onRequest)
     server.on('session', (session) => {
       track(this.#sessions, session)
       session.setTimeout(keepAliveMs, () => session.close())
@@ -199,6 +227,10 @@ function track<T extends EventEmitter>(open: Set<T>, item: T): T {
   open.add(item)
   return item.on('close', () => open.delete(item))
 }
+
+/** As Node counts an HTTP/1.1 head: names and values, with all cookies in one header. */
+const sizeOf = ({ rawHeaders }: Http2ServerRequest) =>
+  rawHeaders.reduce((bytes, text) => bytes + (text === 'cookie' ? '; '.length : text.length), 0)
 
 const isAnswering = (socket: Socket) => !!(socket as { _httpMessage?: ServerResponse })._httpMessage
 

@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs'
 import { createServer } from 'node:http'
 import { connect, constants } from 'node:http2'
 import { createServer as createTlsServer, get } from 'node:https'
+import { connect as connectTcp, createServer as createTcpServer } from 'node:net'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
 import { connect as connectTls } from 'node:tls'
@@ -90,7 +91,7 @@ test('an upstream can be a Unix socket', async () => {
 describe('HTTP/2', () => {
   async function session(servers) {
     const gateway = await gatewayTo(servers, SECURE)
-    const client = connect(gateway.url, trust)
+    const client = connect(gateway.url, { ...trust, maxSendHeaderBlockLength: 1 << 20 })
     onTestFinished(() => client.destroy())
     return { gateway, client }
   }
@@ -112,6 +113,14 @@ describe('HTTP/2', () => {
     expect(server.requests[0]).toMatchObject({ path: '/a?b', headers: { host: 'shop.test', cookie: 'a=1; b=2' } })
     expect(`${server.requests[0].body}`).toBe('order')
     expect((await whole(client.request({ ':method': 'HEAD' }))).headers[':status']).toBe(200)
+  })
+
+  test('only headerBytes limits the number of cookies', async () => {
+    const server = await faulty()
+    const { client } = await session(server)
+    const send = async (count) => (await whole(client.request({ cookie: Array(count).fill('c=v') }))).headers[':status']
+    expect([await send(1500), await send(3300), await send(1)]).toEqual([200, 431, 200])
+    expect(server.requests[0].headers.cookie.split('; ')).toHaveLength(1500)
   })
 
   test('several cookies and trailers come back', async () => {
@@ -226,6 +235,47 @@ describe('WebSocket', () => {
     const server = await echoServer()
     await once(join(await gatewayTo(server, { route: { idleMs: 100 } })), 'close')
     await until(() => expect(server.sockets.size).toBe(0))
+  })
+})
+
+describe('a target with bytes outside ASCII', () => {
+  const target = Buffer.from('/café?q=€').toString('latin1')
+  const echo = async (settings) => {
+    const server = createTcpServer((socket) => {
+      let heard = ''
+      socket.on('data', (chunk) => {
+        heard += chunk.toString('latin1')
+        if (heard.endsWith('body')) socket.end(`HTTP/1.0 200 OK\r\n\r\n${heard}`, 'latin1')
+      })
+    })
+    await once(server.listen(0, '127.0.0.1'), 'listening')
+    onTestFinished(() => void server.close())
+    return gatewayTo(`http://127.0.0.1:${server.address().port}`, settings)
+  }
+  const post = (path, length = 4) => `POST ${path} HTTP/1.1\r\nHost: a\r\nContent-Length: ${length}\r\n\r\n`
+
+  test.each([false, true])('reaches the upstream as it was sent, on a used connection too (TLS: %s)', async (tls) => {
+    const gateway = await echo(tls ? SECURE : {})
+    const socket = (tls ? connectTls : connectTcp)({ host: '127.0.0.1', port: +new URL(gateway.url).port, ...trust })
+    let received = ''
+    socket.setEncoding('latin1').on('data', (chunk) => (received += chunk))
+    socket.write(`${post('/first')}body`)
+    await until(() => expect(received).toMatch(/0\r\n\r\n$/))
+    socket.write(`${post(target, 500_004)}${'x'.repeat(500_000)}body${post('/smuggled')}body`, 'latin1')
+    await once(socket, 'close')
+    expect(received).toContain(`POST ${target} HTTP/1.1`)
+    expect(received.match(/x-forwarded-for: 127.0.0.1/g)).toHaveLength(2)
+    await until(() => expect(gateway.snapshot().connections).toBe(0))
+    expect(gateway.accesses).toHaveLength(2)
+  })
+
+  test.each([
+    ['Host: a\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n', 400],
+    [`X: ${'x'.repeat(2000)}\r\n\r\n`, 431],
+    ['Ho', 408],
+  ])('case %#: is held to the usual limits', async (rest, status) => {
+    const gateway = await echo({ limits: { headerBytes: 1024, headersMs: status === 408 ? 500 : 10_000 } })
+    expect(await speak(gateway, `POST ${target} HTTP/1.1\r\n${rest}`)).toMatch(`HTTP/1.1 ${status}`)
   })
 })
 
