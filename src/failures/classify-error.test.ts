@@ -3,26 +3,37 @@ import { readFileSync } from 'node:fs'
 import { get } from 'node:http'
 import { createServer as createTlsServer } from 'node:https'
 import { connect } from 'node:net'
+import Anthropic from '@anthropic-ai/sdk'
 import { ListQueuesCommand, SQSClient } from '@aws-sdk/client-sqs'
+import { request as octokit } from '@octokit/request'
 import axios from 'axios'
+import { request as gaxios } from 'gaxios'
 import got from 'got'
 import ky from 'ky'
+import nodeFetch from 'node-fetch'
+import nodeFetch2 from 'node-fetch2'
 import OpenAI from 'openai'
 import pg from 'pg'
 import Stripe from 'stripe'
 import { describe, expect, test } from 'vitest'
+import { brokenHttp } from '../../test/support/broken-servers.ts'
 import { writeCertificate } from '../../test/support/certificate.ts'
 import { errorWith, settled } from '../../test/support/engine.ts'
 import { closedServer, faulty, serve } from '../../test/support/http.ts'
 import { scratchFolder } from '../../test/support/programs.ts'
 import { classifyError } from './classify-error.ts'
 
+const json = (response) => (response.ok ? response.json() : Promise.reject(Object.assign(new Error(), { response })))
 const clients = {
   fetch: (url, timeout) =>
-    fetch(url, { signal: AbortSignal.timeout(timeout) }).then((response) => Promise.reject(response)),
+    fetch(url, { signal: AbortSignal.timeout(timeout) }).then((r) => (r.ok ? r.json() : Promise.reject(r))),
+  'node-fetch 2': (url, timeout) => nodeFetch2(url, { timeout }).then(json),
+  gaxios: (url, timeout) => gaxios({ url, timeout }),
+  Octokit: (url, timeout) => octokit(url, { request: { signal: AbortSignal.timeout(timeout) } }),
+  Anthropic: (baseURL, timeout) => new Anthropic({ baseURL, timeout, apiKey: 'test', maxRetries: 0 }).models.list(),
   axios: (url, timeout) => axios.get(url, { timeout, proxy: false }),
   'axios on fetch': (url, timeout) => axios.get(url, { timeout, adapter: 'fetch' }),
-  ky: (url, timeout) => ky(url, { retry: 0, timeout }),
+  ky: (url, timeout) => ky(url, { retry: 0, timeout }).json(),
   got: (url, timeout) => got(url, { retry: { limit: 0 }, timeout: { request: timeout } }),
   OpenAI: (baseURL, timeout) => new OpenAI({ baseURL, timeout, apiKey: 'test', maxRetries: 0 }).models.list(),
   Stripe(url, timeout) {
@@ -47,7 +58,7 @@ const answering = (status, headers, body = { error: { message: 'no' } }) =>
     response.writeHead(status, { 'content-type': 'application/json', ...headers }).end(JSON.stringify(body))
   })
 
-describe.each(Object.entries(clients))('%s', (_, call) => {
+describe.each(Object.entries(clients))('%s', (name, call) => {
   const classify = async ({ url }, timeout = 50_000) => {
     const error = await settled(call(url, timeout))
     expect(error instanceof Error || error instanceof Response).toBe(true)
@@ -65,7 +76,17 @@ describe.each(Object.entries(clients))('%s', (_, call) => {
     expect(await classify(unavailable)).toMatchObject({ status: 503, retryAfterMs: 2000, retriedBelow: true })
     expect(await classify(await answering(429))).toMatchObject({ kind: 'throttled' })
     expect(await classify(await answering(400))).toBeUndefined()
-    expect(await classify(await answering(500))).toBeUndefined()
+    expect((await classify(await answering(500)))?.kind).toBe(name === 'AWS' ? 'error' : undefined)
+  })
+
+  test('a handshake that was cut short sent nothing', async () => {
+    expect(await classify({ url: (await brokenHttp()).handshakeEnded })).toEqual({ kind: 'error', outcome: 'not-sent' })
+  })
+
+  // Octokit swallows the error and returns an empty body. node-fetch 2 notices only a cut between chunks.
+  const cuts = { Octokit: [], 'node-fetch 2': ['cutChunks'] }[name] ?? ['cutLength', 'cutChunks', 'cutAfterClose']
+  test.each(cuts)('a body cut short is transient: %s', async (cut) => {
+    expect(await classify({ url: (await brokenHttp())[cut] })).toEqual({ kind: 'error', outcome: 'unknown' })
   })
 
   test('a bad certificate is not transient', async () => {
@@ -73,6 +94,11 @@ describe.each(Object.entries(clients))('%s', (_, call) => {
     const { port } = await serve(undefined, () => createTlsServer({ cert: readFileSync(cert), key: readFileSync(key) }))
     expect(await classify({ url: `https://127.0.0.1:${port}` })).toBeUndefined()
   })
+})
+
+test.each(['dropped', 'cutLength', 'cutChunks', 'cutAfterClose'])('node-fetch 3: %s', async (fault) => {
+  const error = await settled(nodeFetch((await brokenHttp())[fault]).then(json))
+  expect(classifyError(error)).toEqual({ kind: 'error', outcome: 'unknown' })
 })
 
 test("AWS's throttling comes with status 400", async () => {

@@ -1,10 +1,14 @@
 import { execFile } from 'node:child_process'
 import { readFileSync } from 'node:fs'
+import { createServer as createTlsServer } from 'node:https'
+import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
-import { expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { brokenHttp, brokenHttp2, listen, localCertificate } from '../support/broken-servers.ts'
+import { writeCertificate } from '../support/certificate.ts'
 import { hasChromium, launchChromium, openPage } from '../support/chromium.ts'
 import { closedServer, serve } from '../support/http.ts'
-import { findProgram, isInstalled } from '../support/programs.ts'
+import { findProgram, isInstalled, scratchFolder } from '../support/programs.ts'
 
 const root = new URL('../..', import.meta.url)
 const SCRIPTS = { '/stormless.js': 'dist/browser.js', '/smoke.js': 'test/runtimes/smoke.js' }
@@ -33,20 +37,55 @@ async function flakyEcho() {
   return { url: server.url, requests }
 }
 
-for (const [name, ...flags] of [
-  ['bun', '--no-install', '-e'],
-  ['deno', 'eval', '--no-lock'],
-]) {
-  const program = findProgram(name)
-  test.skipIf(!isInstalled(program, name, `conda install -c conda-forge ${name}`))(`on ${name}`, async () => {
-    const [server, closed] = [await flakyEcho(), await closedServer()]
-    const script = `
-      import * as stormless from './dist/index.js'
-      import { smoke } from './test/runtimes/smoke.js'
-      console.log(JSON.stringify(await smoke(stormless, '${server.url}', '${closed.url}')))`
-    const env = { ...process.env, DENO_NO_UPDATE_CHECK: '1', DO_NOT_TRACK: '1' }
-    const { stdout } = await promisify(execFile)(program, [...flags, script], { cwd: root, env })
-    expect(JSON.parse(stdout)).toEqual(EXPECTED)
+const RUNTIMES = {
+  Node: [process.execPath, '--input-type=module', '-e'],
+  Bun: [findProgram('bun'), '--no-install', '-e'],
+  Deno: [fileURLToPath(new URL('node_modules/.bin/deno', root)), 'eval', '--no-lock'],
+}
+
+for (const [name, [program, ...flags]] of Object.entries(RUNTIMES)) {
+  describe.skipIf(!isInstalled(program, name, 'conda install -c conda-forge bun'))(`on ${name}`, () => {
+    /** Calls a function of smoke.js with the library and `args`. */
+    async function run(check, ...args) {
+      const script = `
+        import * as stormless from './dist/index.js'
+        import { ${check} } from './test/runtimes/smoke.js'
+        console.log(JSON.stringify(await ${check}(stormless, ...${JSON.stringify(args)})))`
+      const trust = { NODE_EXTRA_CA_CERTS: localCertificate().file, DENO_CERT: localCertificate().file }
+      const env = { ...process.env, ...trust, DENO_NO_UPDATE_CHECK: '1', DO_NOT_TRACK: '1' }
+      return JSON.parse((await promisify(execFile)(program, [...flags, script], { cwd: root, env })).stdout)
+    }
+
+    test('calls are retried by the rules', async () => {
+      expect(await run('smoke', (await flakyEcho()).url, (await closedServer()).url)).toEqual(EXPECTED)
+    })
+
+    test('a read is repeated after any break, and a write only if it cannot have left', async () => {
+      const urls = { ...(await brokenHttp()), closed: (await closedServer()).url }
+      expect(await run('countAttempts', urls)).toEqual({
+        closed: [2, 2],
+        handshakeEnded: [2, 2],
+        // Bun does not say when the reset came.
+        handshakeReset: [2, name === 'Bun' ? 1 : 2],
+        dropped: [2, 1],
+        reset: [2, 1],
+        cutLength: [2, 1],
+        cutChunks: [2, 1],
+        cutAfterClose: [2, 1],
+      })
+    })
+
+    const speaksHttp2 = name === 'Deno' || (name === 'Node' && Number.parseInt(process.versions.node, 10) >= 26)
+    test.runIf(speaksHttp2)('the same holds over HTTP/2', async () => {
+      const expected = { refused: [2, 2], internalError: [2, 1], cancelled: [2, 1], goAway: [2, 1] }
+      expect(await run('countAttempts', await brokenHttp2())).toEqual(expected)
+    })
+
+    test('a certificate that is not trusted is not retried', async () => {
+      const { cert, key } = writeCertificate(scratchFolder('runtimes'), 'localhost')
+      const port = await listen(createTlsServer({ cert: readFileSync(cert), key: readFileSync(key) }))
+      expect(await run('countAttempts', { untrusted: `https://localhost:${port}` })).toEqual({ untrusted: [1, 1] })
+    })
   })
 }
 

@@ -23,3 +23,16 @@ export async function smoke({ createFetch, policy, retryInfo, timeLeft, withDead
     deadline: withDeadline(60_000, timeLeft) <= 60_000,
   }
 }
+
+/** For each URL, how often a read and a write are tried when two attempts are allowed. */
+export async function countAttempts({ createFetch, retry }, urls) {
+  const options = { attempts: 2, backoff: () => 1, deadlineMs: 50_000 }
+  const counts = {}
+  for (const [name, url] of Object.entries(urls)) {
+    const read = retry(async () => (await fetch(url)).text(), options)
+    const write = () => createFetch(options)(url, { method: 'POST', body: 'charge' })
+    const attempts = (call) => call.catch((error) => error).then((result) => result.attempts ?? 1)
+    counts[name] = [await attempts(read), await attempts(write())]
+  }
+  return counts
+}

@@ -69,7 +69,7 @@ export async function startPostgres({ fsync = false } = {}) {
 }
 
 /** PgBouncer in transaction mode. It wipes the session after each transaction, so any reliance on one shows. */
-export async function startPgBouncer(postgres: { port: number }) {
+export async function startPgBouncer(postgres: { port: number }, settings = '') {
   const folder = scratchFolder('pgbouncer')
   const file = join(folder, 'pgbouncer.ini')
   const { port, child } = await onFreePort(async (port) => {
@@ -84,6 +84,7 @@ unix_socket_dir =
 auth_type = any
 pool_mode = transaction
 server_reset_query_always = 1
+${settings}
 `,
       { mode: 0o644 },
     )

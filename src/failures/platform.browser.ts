@@ -1,0 +1,1 @@
+export const failedToConnect = (_error: object): boolean => false
