@@ -15,7 +15,9 @@ export function* resolveFiles(
   }
   for (const [name, { tls }] of Object.entries(upstreams))
     yield* resolvePems(tls, ['upstreams', name, 'tls'], directory)
-  for (const { idempotency } of routes) {
+  for (const route of routes) {
+    const { idempotency, acmeDirectory } = route
+    if (acmeDirectory) route.acmeDirectory = resolve(directory, acmeDirectory)
     if (typeof idempotency !== 'object') continue
     idempotency.store = idempotency.store.replace(/^sqlite:(.+)/, (_, file) => `sqlite:${resolve(directory, file)}`)
   }

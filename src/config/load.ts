@@ -33,10 +33,12 @@ export function loadConfig(file: string, options?: ConfigOptions): GatewayConfig
 
 /** As `loadConfig`, and also tells what was read, and for an nginx file what changes. */
 export function inspectConfig(file: string, { listen, env = process.env }: ConfigOptions = {}): Inspection {
-  const source = isNginxFile(file) ? readNginx(file) : { ...readDocument(file, env), notes: [] }
-  const config = build(source, dirname(file))
-  if (listen !== undefined) moveListener(config, listen)
-  return { config, input: source.data as GatewayInput, notes: source.notes }
+  const inspect = (source: ParsedDocument & { notes?: Note[] }) => {
+    const config = build(source, dirname(file))
+    if (listen !== undefined) moveListener(config, listen)
+    return { config, input: source.data as GatewayInput, notes: source.notes ?? [] }
+  }
+  return isNginxFile(file) ? readNginx(file, inspect) : inspect(readDocument(file, env))
 }
 
 /** nginx's site files often have no extension at all. */
@@ -102,7 +104,7 @@ function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<I
       if (listeners.has(name)) continue
       yield { path: at('listeners'), message: `no listener is named "${name}"; ${suggest(name, [...listeners])}` }
     }
-    if (route.regex !== undefined) continue
+    if (!(route.path ?? route.exact)) continue
     const rivals = new Set<number | undefined>()
     for (const host of route.host) {
       const key = JSON.stringify([host, route.path, route.exact])
@@ -110,7 +112,8 @@ function* routeFaults({ listen, upstreams, routes }: GatewayConfig): Generator<I
       if (!route.listeners) rivals.add(owners.values().next().value)
       for (const listener of route.listeners ?? ['']) {
         rivals.add(owners.get(listener) ?? owners.get(''))
-        owners.set(listener, index)
+        // One with conditions leaves some requests to those after it.
+        if (!route.when) owners.set(listener, index)
       }
       claimed.set(key, owners)
     }

@@ -6,6 +6,9 @@ const BAD_ESCAPE = /%(?![\da-f]{2})|%0[0ad]/i
 const UNSAFE_IN_PATH = /[^!-~]|["#%<>?\\^`{|}]/g
 const UNSAFE_IN_QUERY = /[^!-~]|["#%<>?\\^`{|}&+;]/g
 
+/** Where a certificate authority asks for its tokens (RFC 8555). */
+export const ACME_PATH = '/.well-known/acme-challenge/'
+
 export const toBytes = (text: string) => Buffer.from(text).toString('latin1')
 
 const escapeByte = (byte: string) => `%${byte.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`

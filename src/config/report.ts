@@ -9,6 +9,7 @@ import type { Note } from './nginx/notes.ts'
 import type { GatewayConfig, Route, UpstreamConfig } from './types.ts'
 
 const PLACES_SHOWN = 3
+const RULES_SHOWN = 8
 const STATUSES = Array.from({ length: 200 }, (_, index) => 400 + index)
 const USUAL_FAILURES = ['error', 'timeout', ...STATUSES.filter((status) => classifyStatus(status, () => undefined))]
 
@@ -59,20 +60,17 @@ function describeUpstream(name: string, upstream: UpstreamConfig): string[] {
 }
 
 function describeRoute(route: Route, { upstreams, workers }: GatewayConfig): string[] {
-  const match = route.path !== undefined ? `${route.path}…` : (route.exact ?? `~ ${route.regex}`)
+  const path = route.regex === undefined ? (route.exact ?? `${route.path ?? ''}…`) : `~ ${route.regex}`
+  const match = route.when ? `${path} by ${Object.keys(route.when).join(' and ')}` : path
   const hosts = route.host.join() === '*' ? '' : `${route.host.join(', ')}  `
   const title = `${hosts}${match}${route.listeners ? ` (on ${route.listeners.join(', ')})` : ''} →`
   const upstream = upstreams[route.upstream ?? '']
-  if (route.respond || !upstream) {
-    return [
-      `${title} ${typeof route.respond === 'object' ? `answers ${route.respond.status}` : 'closes the connection'}`,
-    ]
-  }
+  if (route.upstream === undefined || !upstream) return [`${title} ${ownAnswer(route)}`, ...admission(route)]
 
   const attempts = route.retryOn?.length === 0 ? 1 : (route.attempts ?? POLICY_DEFAULTS.attempts)
   const { baseMs, capMs } = { ...BACKOFF_DEFAULTS, ...route.backoff }
   const each = route.attemptTimeoutMs && `${duration(route.attemptTimeoutMs)} an attempt`
-  const lines = [`${title} ${route.upstream}`, row('deadline', duration(route.deadlineMs), each)]
+  const lines = [`${title} ${route.upstream}`, ...admission(route), row('deadline', duration(route.deadlineMs), each)]
   if (attempts === 1) return [...lines, row('attempts', '1'), row('worst case', '1× load')]
   return [
     ...lines,
@@ -87,6 +85,20 @@ function describeRoute(route: Route, { upstreams, workers }: GatewayConfig): str
     row('writes', writes(route)),
     row('worst case', ...worstCase(attempts, upstream, workers)),
   ]
+}
+
+function ownAnswer({ respond, acmeDirectory }: Route): string {
+  if (acmeDirectory) return `ACME tokens in ${acmeDirectory}`
+  return typeof respond === 'object' ? `answers ${respond.status}` : 'closes the connection'
+}
+
+function admission({ rateLimit = [], access }: Route): string[] {
+  const rates = rateLimit.map(({ perSecond, key, status }) =>
+    row('rate limit', `${+perSecond.toPrecision(3)} a second for each ${key}`, `then ${status}`),
+  )
+  const rules = access?.map(({ allow, deny }) => (allow ? `allow ${allow}` : `deny ${deny}`))
+  if (!rules) return rates
+  return [...rates, row('access', ...rules.slice(0, RULES_SHOWN), rules.length > RULES_SHOWN && 'and more')]
 }
 
 function writes({ idempotent, idempotency }: Route): string {

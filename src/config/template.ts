@@ -17,9 +17,11 @@ export const VARIABLES = [
   'query',
   /** `?` and the query, or nothing if the query is empty. */
   'search',
-  /** The peer's address; behind `trustedProxies`, the last address in `X-Forwarded-For` that is not one of them. */
+  /** The peer's address, or the one that `realIp` or `trustedProxies` finds behind it. */
   'clientIp',
-  /** The client's `X-Forwarded-For`, trusted or not, then `, ` and the peer's address; or that address alone. */
+  /** The first three numbers of an IPv4 `clientIp`, or the whole of an IPv6 one. */
+  'clientNetwork',
+  /** The client's `X-Forwarded-For`, trusted or not, then `, ` and the peer's address or `realIp`'s; or that alone. */
   'forwardedFor',
   /** 32 random hex digits, the same wherever one request uses it. */
   'requestId',
@@ -32,6 +34,8 @@ export type TemplatePart =
   | { variable: Variable }
   /** `$(header.x-name)`: as the client sent it, or empty. `header.host` reads `:authority` on HTTP/2. */
   | { header: string }
+  /** `$(cookie.name)` and `$(param.name)`: the first cookie or query parameter of that name, not decoded; or empty. */
+  | { field: string; of: 'cookie' | 'param' }
   /** `$(1)` to `$(9)`: a group of the rewrite rule's or else the route's `regex`, encoded like a path; or empty. */
   | { group: number }
 
@@ -52,9 +56,11 @@ function reference(piece: string): TemplatePart {
   const name = piece.endsWith(')') ? piece.slice(2, -1) : ''
   if (/^[1-9]$/.test(name)) return { group: Number(name) }
   if (/^header\../.test(name)) return { header: name.slice('header.'.length).toLowerCase() }
+  const [, of, field = ''] = /^(cookie|param)\.(.+)/.exec(name) ?? []
+  if (of === 'cookie' || of === 'param') return { field, of }
   const variable = VARIABLES.find((known) => known === name)
   if (variable) return { variable }
   throw new Error(
-    `${piece} is not a variable; use ${VARIABLES.join(', ')}, header.NAME or 1 to 9, or $$( for a plain $(`,
+    `${piece} is not a variable; use ${VARIABLES.join(', ')}, header.NAME, cookie.NAME, param.NAME or 1 to 9, or $$( for a plain $(`,
   )
 }

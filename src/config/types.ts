@@ -111,15 +111,18 @@ export interface UpstreamTls extends Partial<KeyPair> {
  *
  * Among the routes of the request's listener, hosts are tried in this order: the exact name, `*.suffix` (longest first),
  * `prefix.*` (longest first), `*`. The first that has a matching route wins. Within a host the order is: `exact`; the
- * longest `path`, if it has `beforeRegex`; the first `regex` in the file; the longest `path`. No match gets 404.
+ * longest `path`, if it has `beforeRegex`; the first `regex` in the file; the longest `path`. A route whose `when` fails
+ * is passed over, and those with only a `when` come before all of these. No match gets 404.
  */
-export interface Route extends RouteMatch, RoutePolicy, RouteHeaders {
+export interface Route extends RouteMatch, RouteAdmission, RoutePolicy, RouteHeaders {
   /** For logs and metrics. Default: its first host (unless `*`) and its `path`, `exact` or `regex`. May repeat. */
   name: string
-  /** A key of `upstreams`. A route has either this or `respond`. */
+  /** A key of `upstreams`. A route has one of this, `respond` and `acmeDirectory`. */
   upstream?: string
   /** The gateway answers by itself. `close` drops the connection with no answer. */
   respond?: FixedResponse | 'close'
+  /** Where an ACME client such as Certbot writes its tokens. `/.well-known/acme-challenge/TOKEN` is served from it. */
+  acmeDirectory?: string
   /**
    * A string replaces the part that `path` or `exact` matched, by plain concatenation. Of a list, the first rule that
    * matches applies; if none does, the path is not rewritten. A result with a `.` or `..` segment gets 400, as does
@@ -140,9 +143,11 @@ export interface Route extends RouteMatch, RoutePolicy, RouteHeaders {
   idleMs: number
   /** Pass WebSocket upgrades on. If false, such a request is proxied as a plain one, without `Upgrade`. Default true. */
   websocket: boolean
+  /** If false, an HTTP/1.1 response of unstated length is ended by closing the connection. Default true. */
+  chunked: boolean
 }
 
-/** Exactly one of `path`, `exact` and `regex` is set. */
+/** One of `path`, `exact` and `regex` is set, or none beside `when`. */
 export interface RouteMatch {
   /** Names of listeners. Absent: all. */
   listeners?: string[]
@@ -157,6 +162,62 @@ export interface RouteMatch {
   ignoreCase: boolean
   /** For `path`. Default false. */
   beforeRegex: boolean
+  /** By the name of a template variable, such as `method` or `header.x-canary`, what must hold of it. */
+  when?: Record<string, Condition>
+}
+
+/** Has either `is` or `regex`. A header that is absent is empty, and `path` is not encoded. */
+export interface Condition {
+  /** The value is exactly one of these. */
+  is?: string[]
+  /** JavaScript syntax, not anchored. */
+  regex?: string
+  /** For `regex`. Default false. */
+  ignoreCase: boolean
+  /** Holds when the test fails. Default false. */
+  not: boolean
+}
+
+/** Who the client is, and whether it is served. Each step applies in the order listed here. */
+export interface RouteAdmission {
+  /** Takes the client's address from a header that a proxy has set, in place of `trustedProxies`' account of it. */
+  realIp?: RealIp
+  /** A request must be within all of them. Counts are shared by all workers. */
+  rateLimit?: RouteRateLimit[]
+  /** The first rule that holds the client's address decides, and `deny` is 403. With none, the client is allowed. */
+  access?: AccessRule[]
+}
+
+export interface RealIp {
+  /** Addresses and CIDR ranges of the proxies that are believed. */
+  from: string[]
+  /** Its last address is the client's. Default `x-forwarded-for`. */
+  header: string
+  /** Pass over the addresses in it that are proxies too. Default true. */
+  recursive: boolean
+}
+
+export interface RouteRateLimit {
+  /** The steady rate for one key. May be a fraction. */
+  perSecond: number
+  /** Requests that a key may be ahead of the rate; further ones are refused. Default: one second's worth. */
+  burst?: number
+  /** Past this many of the burst, requests are held back to the rate. Absent: none is. */
+  delayAfter?: number
+  /** A template. A request whose key comes out empty is not limited. Default `$(clientIp)`. */
+  key: string
+  /** Limits with the same group, rate and key share their counts. Default: the route's name. */
+  group?: string
+  /** The most recent keys that are sure to be remembered. Up to twice as many are kept. Default 100 000. */
+  maxKeys: number
+  /** Of a refusal, which has `Retry-After`. Default 429. */
+  status: number
+}
+
+/** Has one of the two: an address, a CIDR range or `all`. */
+export interface AccessRule {
+  allow?: string
+  deny?: string
 }
 
 export interface RoutePolicy {
@@ -218,6 +279,13 @@ export interface RouteHeaders {
   rewriteLocation: { from: string; to: string }[]
   /** As `requestHeaders`, on every response of the route, the gateway's own included. */
   responseHeaders: Record<string, string>
+  /** Added to a `Content-Type` that is just one of `types`, but not on a 301 or 302. */
+  charset?: { name: string; types: string[] }
+  /**
+   * Replaces `Expires` and `Cache-Control`, on the statuses that `addHeaders` lists. A negative time or `epoch` gives
+   * `no-cache`, and `max` ten years.
+   */
+  expiresMs?: number | 'epoch' | 'max'
   /**
    * Added beside any header of the same name, unless the value comes out empty. Without `always`, only to statuses
    * 200, 201, 204, 206, 301, 302, 303, 304, 307 and 308. The gateway's own responses are included.

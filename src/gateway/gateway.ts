@@ -5,7 +5,8 @@ import type { GatewayConfig, ListenerConfig, Route } from '../config/types.ts'
 import type { Listener as EventListener } from '../engine/events.ts'
 import { KeyStores } from './proxy/key-stores.ts'
 import { routeSettings, upstreamSettings } from './proxy/policy.ts'
-import { type Plan, planProxy, planResponse } from './routing/plan.ts'
+import { type Plan, planProxy, planResponse, withAdmission } from './routing/plan.ts'
+import { type CountRequest, rateCounter } from './routing/rate-counter.ts'
 import { Router } from './routing/router.ts'
 import { readCertificates } from './server/certificates.ts'
 import type { Access } from './server/handler.ts'
@@ -42,15 +43,19 @@ export interface GatewaySnapshot {
 const systemResolver: Resolver = async (name) => (await lookup(name, { all: true })).map(({ address }) => address)
 
 /**
- * Starts a gateway in this process.
+ * Starts a gateway in this process. It keeps the counts of its rate limits itself, unless given a `countRequest`.
  *
  * @example
  * const gateway = await startGateway(loadConfig('gateway.yaml'))
  * await fetch(`${gateway.url}/orders/1`)
  * await gateway.close()
  */
-export async function startGateway(config: GatewayConfig, options: GatewayOptions = {}): Promise<Gateway> {
-  const gateway = new Gateway(options)
+export async function startGateway(
+  config: GatewayConfig,
+  options: GatewayOptions = {},
+  countRequest = rateCounter(options.clock),
+): Promise<Gateway> {
+  const gateway = new Gateway(options, countRequest)
   await gateway.reload(config)
   return gateway
 }
@@ -60,6 +65,7 @@ export class Gateway {
   readonly #census = { connections: 0 }
   readonly #room: ReplayRoom = { eachBytes: 0, totalBytes: 0, usedBytes: 0 }
   readonly #keyStores = new KeyStores()
+  readonly #countRequest: CountRequest
   #listeners = new Map<string, ListeningServer>()
   #upstreams = new Map<string, Upstream>()
   /** Listeners that a reload has removed, until they have drained. */
@@ -67,8 +73,9 @@ export class Gateway {
   #changing: Promise<unknown> = Promise.resolve()
   #drainMs = 0
 
-  constructor(options: GatewayOptions) {
+  constructor(options: GatewayOptions, countRequest: CountRequest) {
     this.#options = options
+    this.#countRequest = countRequest
   }
 
   /** Of each listener, in the order of the configuration. */
@@ -121,7 +128,8 @@ export class Gateway {
       changes.set(running, setup)
     }
     await this.#keyStores.open(config.routes)
-    const plans = config.routes.map((route) => this.#plan(route, upstreams))
+    const rates = { count: this.#countRequest, clock }
+    const plans = config.routes.map((route) => withAdmission(this.#plan(route, upstreams), rates))
     const proxies = new TrustedProxies(config.trustedProxies)
     const setups = config.listen.map((listener): ListenerSetup => {
       const router = new Router(plans.filter(({ route }) => route.listeners?.includes(listener.name) ?? true))
@@ -146,8 +154,8 @@ export class Gateway {
   }
 
   #plan(route: Route, upstreams: Map<string, Upstream>): Plan {
-    if (route.respond) return planResponse(route, route.respond)
-    const upstream = upstreams.get(route.upstream as string) as Upstream
+    if (route.upstream === undefined) return planResponse(route)
+    const upstream = upstreams.get(route.upstream) as Upstream
     const { onEvent, clock } = this.#options
     const settings = routeSettings(route, { onEvent, clock })
     return planProxy(route, { upstream, settings, proxy: this.#keyStores.proxyFor(route) })

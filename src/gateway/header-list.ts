@@ -26,6 +26,10 @@ export function findHeader(list: readonly string[], name: string): string | unde
   return undefined
 }
 
+/** Every value of a header, by its lower-case name. */
+export const findHeaders = (list: readonly string[], name: string): string[] =>
+  list.filter((_, index) => index % 2 === 1 && lowerName(list[index - 1] as string) === name)
+
 export function withoutHeaders(list: readonly string[], drops: (name: string) => boolean): HeaderList {
   return list.filter((_, index) => !drops(lowerName(list[index - (index % 2)] as string)))
 }

@@ -29,6 +29,9 @@ export const BODY_TOO_LARGE = badRequest(413, 'The request body is larger than t
 export const HEADERS_TOO_LARGE = badRequest(431, 'The request headers are too large.')
 export const UNKNOWN_CODING = badRequest(501, 'The only transfer coding supported is chunked.')
 export const NO_ROUTE = problem(404, 'destination_not_found', 'No route matches this request.')
+export const NO_TOKEN = problem(404, 'destination_not_found', 'There is no such ACME token.')
+export const READ_ONLY = { ...badRequest(405, 'An ACME token can only be read.'), headers: ['allow', 'GET, HEAD'] }
+export const DENIED = problem(403, 'http_request_denied', 'Requests from this address are not allowed.')
 const INTERNAL = problem(500, 'proxy_internal_error', 'The gateway failed.')
 export const BAD_ANSWER = problem(502, 'http_protocol_error', "The upstream's answer is not valid HTTP.")
 export const NO_ANSWER = problem(504, 'http_response_timeout', 'The upstream did not answer in time.')
@@ -45,6 +48,14 @@ const BY_CODE: [RegExp, Problem][] = [
   [/CERT|SIGNATURE/, problem(502, 'tls_certificate_error', "The upstream's certificate was not accepted.")],
   [/^(HPE_|HTTPParserError|UND_ERR_HEADERS_OVERFLOW)/, BAD_ANSWER],
 ]
+
+const comeBackIn = (ms: number) => [RETRY_AFTER, String(Math.max(1, Math.ceil(ms / 1000)))]
+
+/** For a request that a rate limit would let in after `waitMs`. */
+export const tooFrequent = (status: number, waitMs: number): Problem => ({
+  ...problem(status, 'http_request_denied', 'Requests are coming faster than this route allows.'),
+  headers: comeBackIn(waitMs),
+})
 
 /** An error that counts as a timeout of the connection. */
 export const timedOut = (message: string) => Object.assign(new Error(message), { code: 'ETIMEDOUT' })
@@ -63,7 +74,7 @@ export function callProblem(error: unknown): Problem {
   const { reason, outcome, cause, failure, retryAfterMs = 0 } = error
   if (cause) return { ...connectionProblem(cause, outcome), reason }
   if (failure.kind === 'timeout') return { ...NO_ANSWER, reason, outcome }
-  const retryAfter = [RETRY_AFTER, String(Math.max(1, Math.ceil(retryAfterMs / 1000)))]
+  const retryAfter = comeBackIn(retryAfterMs)
   if (reason === 'overloaded') return { ...FULL, reason, outcome, headers: [...retryAfter, OVERLOADED, 'true'] }
   return { ...DOWN, reason, outcome, headers: retryAfter }
 }

@@ -4,17 +4,9 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest'
 import { writeCertificate } from '../support/certificate.ts'
 import { hasNginx } from '../support/nginx.ts'
 import { scratchFolder } from '../support/programs.ts'
-import { type Probe, startProxies, startUpstream } from './harness.ts'
+import { expectSame, reply, startProxies, startUpstream } from './harness.ts'
 
 const numRuns = Number(process.env.DIFFERENTIAL_RUNS ?? 400)
-const reply = (replies) => ({ 'x-reply': JSON.stringify(replies) })
-
-async function expectSame(proxies, probe: Probe) {
-  const { nginx, gateway, yaml } = await proxies.observe(probe)
-  expect(gateway).toEqual(nginx)
-  expect(yaml).toEqual(nginx)
-  return nginx
-}
 
 describe.skipIf(!hasNginx())('beside real nginx', () => {
   let upstreams = []

@@ -6,6 +6,7 @@ import { request as secureRequest } from 'node:https'
 import { connect } from 'node:net'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
+import { expect } from 'vitest'
 import { inspectConfig, loadConfig } from '../../src/config/load.ts'
 import { toYaml } from '../../src/config/to-yaml.ts'
 import { startGateway } from '../../src/gateway/gateway.ts'
@@ -19,12 +20,16 @@ export interface Probe {
   body?: string
   /** Makes it an HTTPS request with this SNI name. */
   servername?: string
+  /** The loopback address that it is sent from. */
+  localAddress?: string
 }
 
 // Every exception here is a row of docs/from-nginx.md.
 const PER_CONNECTION = ['connection', 'keep-alive', 'transfer-encoding', 'content-length']
 const UNCOMPARED_UPSTREAM = [...PER_CONNECTION, 'request-timeout-ms', 'request-attempt']
 const UNCOMPARED_CLIENT = [...PER_CONNECTION, 'date', 'server', 'proxy-status', 'x-should-retry', 'retry-later']
+
+const YEAR_MS = 365 * 86_400_000
 
 function headersOf(message: IncomingMessage, leftOut: string[]) {
   const kept = Object.entries(message.headersDistinct).filter(([name]) => !leftOut.includes(name))
@@ -82,6 +87,9 @@ export function observe(port: number, { body, headers, ...probe }: Probe): Promi
       const { statusCode: status } = response
       const headers = headersOf(response, UNCOMPARED_CLIENT)
       const body = await text(response).catch(() => 'cut short')
+      // Each proxy reads the clock for itself.
+      const expiresIn = Date.parse(headers.expires) - Date.now()
+      if (Math.abs(expiresIn) < 2 * YEAR_MS) headers.expires = `in ${Math.round(expiresIn / 60_000)} minutes`
       const proxied = 'x-upstream' in headers
       // Each proxy words its own error and redirect pages.
       const ownPage =
@@ -112,6 +120,7 @@ export async function startProxies(site: (port: number) => string) {
     run((port) => write('site.yaml', toYaml(inspectConfig(write('source.conf', site(port))).input))),
   ])
   return {
+    ports: { nginx: nginx.port, gateway: gateway.port, yaml: yaml.port },
     async observe(probe: Probe) {
       const [fromNginx, fromGateway, fromYaml] = await Promise.all(
         [nginx, gateway, yaml].map(({ port }) => observe(port, probe)),
@@ -122,4 +131,13 @@ export async function startProxies(site: (port: number) => string) {
       await Promise.all([nginx.stop(), gateway.stop(), yaml.stop()])
     },
   }
+}
+
+export const reply = (replies) => ({ 'x-reply': JSON.stringify(replies) })
+
+export async function expectSame(proxies, probe: Probe) {
+  const { nginx, gateway, yaml } = await proxies.observe(probe)
+  expect(gateway).toEqual(nginx)
+  expect(yaml).toEqual(nginx)
+  return nginx
 }

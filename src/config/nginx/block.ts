@@ -1,12 +1,23 @@
-import { ConfigError, type ConfigProblem, fail, MAX_PROBLEMS } from '../error.ts'
+import { distance } from 'fastest-levenshtein'
+import { fail } from '../error.ts'
 import { closest } from '../validate.ts'
+import type { Blockers } from './blockers.ts'
 import { type Context, type DirectiveRule, INERT_VALUES, RULES, reasonAgainst } from './directives.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 
 /** Inherited directives are read again for each location, so their number is bounded. */
 const MAX_REPEATS = 100
-const UNBOUNDED = new Set(['server', 'location', 'upstream', 'map'])
+const UNBOUNDED = new Set([
+  'server',
+  'location',
+  'upstream',
+  'map',
+  'allow',
+  'deny',
+  'set_real_ip_from',
+  'limit_req_zone',
+])
 
 /** A block, and through it what it inherits. */
 export class Block {
@@ -32,6 +43,22 @@ export class Block {
     return this.#byName.get(name) ?? this.#parent?.all(name) ?? []
   }
 
+  /** As `all`, for directives that hide each other. They stay in the order of the file. */
+  allOf(...names: string[]): Directive[] {
+    if (!names.some((name) => this.#byName.has(name))) return this.#parent?.allOf(...names) ?? []
+    const key = names.join()
+    if (!this.#byName.has(key))
+      this.#byName.set(key, this.directive.block?.filter(({ name }) => names.includes(name)) ?? [])
+    return this.own(key)
+  }
+
+  /** This block as it is inside one of its `if`s, whose directives take the place of those with the same name. */
+  within(branch: Directive): Block {
+    const inner = branch.block ?? []
+    const outer = this.directive.block?.filter(({ name }) => !inner.some((directive) => directive.name === name)) ?? []
+    return new Block({ ...this.directive, block: [...inner, ...outer] }, this.#parent)
+  }
+
   one(name: string): Directive | undefined {
     return this.all(name)[0]
   }
@@ -52,34 +79,35 @@ export class Block {
   }
 }
 
-/** Checks every directive against the table, and returns the outermost block. Reports all refusals together. */
-export function mainScope(directives: Directive[], file: string, notes: Notes): Block {
-  const main = completed(directives, file)
-  const problems: ConfigProblem[] = []
+/** Checks every directive against the table, and returns the outermost block, without those that are not supported. */
+export function mainScope(directives: Directive[], file: string, notes: Notes, blockers: Blockers): Block {
+  let malformed = false
 
-  function check(block: Directive[], context: Context): void {
+  function checked(parent: Directive, context: Context): Directive {
     const counts = new Map<string, number>()
-    for (const directive of block) {
-      if (problems.length > MAX_PROBLEMS) return
+    const block = (parent.block ?? []).flatMap((directive) => {
       const { name, args, file, line } = directive
       if (args.length === 1 && !directive.block && INERT_VALUES.get(name) === args[0]) {
         notes.add('tuning', directive, name)
-        continue
+        return []
       }
       const rule = RULES.get(name)?.find(({ contexts }) => contexts.includes(context))
       const count = (counts.get(name) ?? 0) + 1
       counts.set(name, count)
       const message = rule ? misuse(directive, rule, count) : refusal(name, context)
-      if (message) problems.push({ file, line, message: `"${name}" ${message}` })
-      else if (rule?.dropped === true) notes.add('tuning', directive, name)
-      else if (rule?.dropped) notes.add('difference', directive, `${name}: ${rule.dropped}`)
-      else if (rule?.block && rule.block !== 'opaque') check(directive.block ?? [], rule.block)
-    }
+      if (message) blockers.add({ file, line, message: `"${name}" ${message}` })
+      if (message && rule) malformed = true
+      if (message || !rule) return []
+      if (rule.dropped === true) notes.add('tuning', directive, name)
+      else if (rule.dropped) notes.add('difference', directive, `${name}: ${rule.dropped}`)
+      return rule.block && rule.block !== 'opaque' ? checked(directive, rule.block) : directive
+    })
+    return { ...parent, block }
   }
 
-  check(main.block ?? [], 'main')
-  if (problems.length > 0) throw new ConfigError(problems)
-  return new Block(main)
+  const main = checked(completed(directives, file), 'main')
+  // What follows a lost ";" would only be misread.
+  return malformed ? blockers.stop() : new Block(main)
 }
 
 function misuse({ name, args, block }: Directive, rule: DirectiveRule, count: number): string | undefined {
@@ -99,16 +127,19 @@ function misuse({ name, args, block }: Directive, rule: DirectiveRule, count: nu
 }
 
 const isDirectiveName = (word: string) =>
-  /^(allow|deny|return)$/.test(word) ||
+  /^(allow|deny|return|internal)$/.test(word) ||
   (/^[a-z]+_\w+$/.test(word) && (RULES.has(word) || reasonAgainst(word) !== undefined))
 
 function refusal(name: string, context: Context): string {
   if (name === 'location' && context === 'location') return 'is not supported inside another; move it up to the server'
+  if (context === 'if') return 'is not supported inside "if", which may hold only "return" and "add_header"'
   if (RULES.has(name)) return `is not supported ${context === 'main' ? 'outside "http"' : `directly in "${context}"`}`
   const reason = reasonAgainst(name)
   if (reason) return `is not supported: ${reason}`
   const meant = closest(name, [...RULES.keys()])
-  return `is not supported${meant ? `; did you mean "${meant}"?` : ''}`
+  // nginx has hundreds of directives that the table lacks, so only a slip of the finger is worth a guess.
+  const slip = meant && distance(name, meant) <= Math.min(2, name.length / 3)
+  return `is not supported${slip ? `; did you mean "${meant}"?` : ''}`
 }
 
 /** Puts around an excerpt the blocks that it leaves out. */

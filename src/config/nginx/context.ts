@@ -1,6 +1,8 @@
 import type { RouteInput } from '../schema.ts'
 import type { Block } from './block.ts'
+import type { Blockers } from './blockers.ts'
 import type { Notes } from './notes.ts'
+import type { Directive } from './parse.ts'
 import type { Pattern } from './regex.ts'
 import type { Upstreams } from './upstreams.ts'
 import type { Bindings } from './variables.ts'
@@ -8,17 +10,26 @@ import type { Bindings } from './variables.ts'
 /** What every part of one file's translation shares. */
 export interface Translation {
   notes: Notes
+  blockers: Blockers
   upstreams: Upstreams
+  zones: ReadonlyMap<string, RateZone>
   /** The variables that a `map $http_upgrade` defines. */
   upgradeVariables: ReadonlySet<string>
   /** Where relative paths start. */
   directory: string
 }
 
-/** A `location`, or the part of a `server` that no location covers. */
+/** A `limit_req_zone`. Its key is read anew for each location, whose variables it may use. */
+export interface RateZone {
+  directive: Directive
+  perSecond: number
+  maxKeys: number
+}
+
+/** A `location`, the part of a `server` that no location covers, or either of them as an `if` leaves it. */
 export interface Location extends Translation {
   scope: Block
-  match: Pick<RouteInput, 'path' | 'exact' | 'regex' | 'ignoreCase' | 'beforeRegex'>
+  match: Pick<RouteInput, 'path' | 'exact' | 'regex' | 'ignoreCase' | 'beforeRegex' | 'when'>
   pattern?: Pattern
   bindings: Bindings
 }

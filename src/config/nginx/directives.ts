@@ -1,4 +1,4 @@
-export type Context = 'main' | 'events' | 'http' | 'server' | 'location' | 'upstream'
+export type Context = 'main' | 'events' | 'http' | 'server' | 'location' | 'upstream' | 'if'
 
 export interface DirectiveRule {
   contexts: Context[]
@@ -37,15 +37,22 @@ define(['http'], 'map:2*', { block: 'opaque' })
 define(['upstream'], 'server:1-9*')
 define(['server'], 'location:1-2*', { block: 'location' })
 define(['server'], 'listen:1-12* server_name:1-1000*')
-define(['server', 'location'], 'return:1-2 try_files:2-9')
-define(['location'], 'proxy_pass rewrite:2-3*')
+define(['server', 'location'], 'if:1-5*', { block: 'if' })
+define(['server', 'location', 'if'], 'return:1-2')
+define(['server', 'location'], 'set:2* try_files:2-9')
+define(['location'], 'alias internal:0 proxy_pass rewrite:2-3*')
+define([...ANY, 'if'], 'add_header:2-3*')
+define(['http'], 'limit_req_zone:3*')
+define(SITE, 'real_ip_header real_ip_recursive set_real_ip_from*')
+define(ANY, 'allow* deny* limit_req:1-3* limit_req_status')
+define(ANY, 'charset charset_types:1-99* chunked_transfer_encoding error_page:2-30* expires:1-2')
 define(ANY, 'types:0*', { block: 'opaque' })
 define(SITE, 'ssl_certificate* ssl_certificate_key* ssl_protocols:1-6 http2')
 define(SITE, 'underscores_in_headers ignore_invalid_headers large_client_header_buffers:2')
 define(SITE, 'client_header_timeout keepalive_timeout:1-2')
 define(
   ANY,
-  `absolute_redirect access_log:1-6* add_header:2-3* client_max_body_size default_type port_in_redirect root
+  `absolute_redirect access_log:1-6* client_max_body_size default_type port_in_redirect root
   proxy_connect_timeout proxy_hide_header* proxy_next_upstream:1-12 proxy_next_upstream_timeout proxy_next_upstream_tries
   proxy_pass_header* proxy_read_timeout proxy_redirect:1-2* proxy_set_header:2* proxy_ssl_certificate
   proxy_ssl_certificate_key proxy_ssl_name proxy_ssl_server_name proxy_ssl_trusted_certificate proxy_ssl_verify`,
@@ -79,7 +86,7 @@ define(
   ANY,
   `aio client_body_buffer_size client_body_temp_path:1-4 directio fastcgi_temp_path:1-4 gzip_buffers:2 gzip_comp_level
   gzip_disable:1-9* gzip_http_version gzip_min_length gzip_proxied:1-9 gzip_types:1-99 gzip_vary index:1-9*
-  keepalive_requests keepalive_time lingering_close lingering_time lingering_timeout log_not_found
+  keepalive_requests keepalive_time lingering_close lingering_time lingering_timeout limit_req_log_level log_not_found
   open_file_cache:1-2 open_file_cache_errors open_file_cache_min_uses open_file_cache_valid output_buffers:2
   proxy_buffer_size proxy_buffering proxy_buffers:2 proxy_busy_buffers_size proxy_cache_bypass:1-9*
   proxy_headers_hash_bucket_size proxy_headers_hash_max_size proxy_http_version proxy_max_temp_file_size
@@ -105,26 +112,25 @@ export const RULES: ReadonlyMap<string, DirectiveRule[]> = rules
 
 /** Directives that are not supported, but may be given the value that switches them off. */
 export const INERT_VALUES: ReadonlyMap<string, string> = new Map([
-  ...`auth_basic auth_request autoindex charset expires gzip proxy_cache proxy_intercept_errors server_name_in_redirect
-    ssl_verify_client`
+  ...`auth_basic auth_request autoindex gzip limit_req_dry_run proxy_cache proxy_intercept_errors
+    server_name_in_redirect ssl_early_data ssl_verify_client`
     .split(/\s+/)
     .map((name) => [name, 'off'] as const),
   ['merge_slashes', 'on'],
-  ['chunked_transfer_encoding', 'on'],
+  ['satisfy', 'all'],
 ])
 
 const REASONS: [RegExp, string][] = [
   [
-    /^(allow|deny|satisfy|internal|limit_except|valid_referers|auth_.*|secure_link.*|ssl_(verify_.*|client_certificate|crl))$/,
+    /^(satisfy|internal|limit_except|valid_referers|auth_.*|secure_link.*|ssl_(verify_.*|client_certificate|crl))$/,
     'it controls access, and running without it would let everyone in',
   ],
-  [/^limit_/, 'the gateway has no rate or connection limits per client'],
+  [/^limit_(conn|rate)/, "the gateway limits a client's requests a second, but not its connections or bytes"],
   [/^(ip_hash|hash|sticky)$/, 'the gateway does not keep a client on one server'],
   [/^(proxy_cache|proxy_store|proxy_no_cache)/, 'the gateway has no cache'],
   [/^(fastcgi|uwsgi|scgi|grpc|memcached)_|^(stream|mail)$/, 'the gateway proxies only HTTP'],
-  [/^(alias|autoindex|error_page)$/, 'the gateway serves no files'],
-  [/^(set_real_ip_from|real_ip_.*)$/, 'convert the file to YAML without it, and set trustedProxies'],
-  [/^(if|set|break)$/, 'the gateway runs no scripts; use server_name, location and return'],
+  [/^(autoindex|mp4|flv)(_|$)/, 'the gateway serves no files'],
+  [/^break$/, 'the gateway runs no scripts; use server_name, location and return'],
 ]
 
 export const reasonAgainst = (name: string) => REASONS.find(([pattern]) => pattern.test(name))?.[1]

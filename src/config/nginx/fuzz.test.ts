@@ -11,6 +11,7 @@ import { parseNginx } from './parse.ts'
 const numRuns = Number(process.env.FUZZ_RUNS ?? 1500)
 
 const VALID = `worker_processes 2 ; events { } http { map $http_upgrade $up { default upgrade ; '' close ; }
+  limit_req_zone $binary_remote_addr zone=z:1m rate=5r/s ; set_real_ip_from ::1 ; error_page 502 /50x.html ;
   upstream u { server a:1 weight=2 ; server b backup ; }
   server { listen 80 default_server ; listen [::]:80 ; server_name a.test *.b.test ; add_header A $host always ;
     location /a/ { proxy_pass http://u/b/ ; proxy_next_upstream error http_503 ; proxy_read_timeout 5s ;
@@ -18,6 +19,9 @@ const VALID = `worker_processes 2 ; events { } http { map $http_upgrade $up { de
     location ~ ^/r/ { rewrite ^/r/(.*) /$1?a=b break ; proxy_pass https://c:8 ; }
     location ~ ^/g/(?<id>.+) { proxy_pass http://u/$id ; add_header B $1 ; }
     location ~* x { proxy_pass http://u/x$is_args$args ; }
+    location /i { set $to u ; if ( $args ~ a ) { add_header C d ; } if ($host != a) { return 204 ; } expires -1h ;
+      allow 10.0.0.0/8 ; deny all ; limit_req zone=z burst=2 delay=1 ; charset utf-8 ; proxy_pass http://$to ; }
+    location /.well-known/ { root /w ; }
     location = /h { return 200 ok ; } }
   server { listen 80 ; server_name .c.test ; return 301 https://$host$request_uri ; } }`.split(/\s+/)
 

@@ -11,15 +11,25 @@ const HIDDEN = [
   ...['buffering', 'charset', 'expires', 'limit-rate', 'redirect'].map((name) => `x-accel-${name}`),
 ]
 
+/** A value that is written over several lines is one line with spaces. */
+const unfolded = (value: string) =>
+  /[\r\n]/.test(value)
+    ? value
+        .split(/[\r\n]/)
+        .map((line) => line.trim())
+        .filter(Boolean)
+        .join(' ')
+    : value
+
 export function requestHeaders(location: Location, target: ProxyPass): Partial<RouteInput> {
-  const { scope, bindings, upgradeVariables } = location
+  const { scope, bindings, upgradeVariables, blockers } = location
   const headers = new Map<string, string>()
   const upgrading = new Set<string>()
-  for (const directive of scope.all('proxy_set_header')) {
+  blockers.each(scope.all('proxy_set_header'), (directive) => {
     const [written = '', value = ''] = directive.args
     const name = written.toLowerCase()
     if (!CONNECTION_HEADERS.has(name)) {
-      const values = [headers.get(name), toTemplate(directive, value, bindings)]
+      const values = [headers.get(name), toTemplate(directive, unfolded(value), bindings)]
       headers.set(name, values.filter(Boolean).join(', '))
     } else if (name === 'upgrade' && /^(\$http_upgrade|websocket)$/i.test(value)) upgrading.add(name)
     else if (name === 'connection' && (/^(upgrade|\$http_connection)$/i.test(value) || upgradeVariables.has(value))) {
@@ -27,7 +37,7 @@ export function requestHeaders(location: Location, target: ProxyPass): Partial<R
     } else if (value !== '' && !(name === 'connection' && /^(close|keep-alive)$/i.test(value))) {
       fail(directive, `"${written}" cannot be set to "${value}": the gateway manages the connection`)
     }
-  }
+  })
   const invalid = scope.flag('underscores_in_headers', false) ? '[^a-z0-9_-]' : '[^a-z0-9-]'
   return {
     websocket: upgrading.size === 2,
@@ -44,12 +54,14 @@ export function hiddenHeaders({ scope }: Location): Record<string, string> {
   return Object.fromEntries(hidden.map((name) => [name, '']))
 }
 
-export function addedHeaders({ scope, bindings }: Location): RouteInput['addHeaders'] {
-  const added = scope.all('add_header').map((directive) => {
+export function addedHeaders({ scope, bindings, blockers }: Location): RouteInput['addHeaders'] {
+  const added = blockers.each(scope.all('add_header'), (directive) => {
     const [name = '', value = '', flag] = directive.args
     if (flag !== undefined && flag !== 'always')
       fail(directive, `"${flag}" must be "always"; quote a value that has spaces`)
-    return { name, value: toTemplate(directive, value, bindings), always: flag ? true : undefined }
+    // The usual answer to a CORS preflight says so, as the gateway will by itself.
+    if (/^content-length$/i.test(name) && value === '0' && scope.own('return').length > 0) return []
+    return { name, value: toTemplate(directive, unfolded(value), bindings), always: flag ? true : undefined }
   })
   return added.length > 0 ? added : undefined
 }
@@ -62,7 +74,7 @@ export function locationRewrites(
   const url = target.directive.args[0] ?? ''
   const prefix = literal(onTheWire(match.path ?? match.exact ?? ''))
   const undo = target.uri ? { from: url, to: absolute(scope, prefix) } : { from: `${url}/`, to: absolute(scope, '/') }
-  const standard = url.includes('$') ? [] : [undo]
+  const standard = target.variable ? [] : [undo]
   const directives = scope.all('proxy_redirect')
   if (directives.some(({ args }) => args.length === 1 && args[0] === 'off')) return undefined
   if (directives.length === 0) return standard

@@ -14,7 +14,7 @@ export function upstreamPath(location: Location, target: ProxyPass): Pick<RouteI
   const { uri, directive } = target
   const rules = scope.own('rewrite').map((rewrite) => rewriteRule(location, rewrite))
   if (uri === '') return { rewrite: rules.length > 0 ? rules : undefined, sendPath: 'raw' }
-  if (uri.includes('$')) {
+  if (target.variable) {
     if (rules.length > 0) fail(directive, 'variables in "proxy_pass" are not supported together with "rewrite"')
     return uri === '$request_uri' ? { sendPath: 'raw' } : { rewrite: [variableUri(location, target)] }
   }

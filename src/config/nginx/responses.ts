@@ -1,10 +1,11 @@
-import { readdirSync } from 'node:fs'
 import { extname } from 'node:path/posix'
 import { fail } from '../error.ts'
 import type { RouteInput } from '../schema.ts'
+import type { Block } from './block.ts'
 import { absolute, type Location } from './context.ts'
 import { addedHeaders } from './headers.ts'
 import type { Directive } from './parse.ts'
+import { duration } from './units.ts'
 import { toTemplate } from './variables.ts'
 
 const REDIRECTS = [301, 302, 303, 307, 308]
@@ -38,30 +39,29 @@ function contentType({ scope, match }: Location): string {
   return types.findLast(({ args }) => args.includes(extension))?.name ?? scope.value('default_type') ?? 'text/plain'
 }
 
-/** Where nginx would look for a file. That is refused, unless all that it could find is its own welcome page. */
-export function noFiles({ scope, notes }: Location): Partial<RouteInput> {
-  const root = scope.one('root')
-  const [tryFiles] = scope.own('try_files')
-  if (tryFiles && tryFiles.args.at(-1) !== '=404')
-    fail(tryFiles, '"try_files" is not supported: the gateway serves no files')
-  if (root && !isPlaceholder(root.args[0])) {
-    fail(root, `"root" is not supported: the gateway serves no files, and some paths here have no proxy_pass or return`)
+/** What nginx's filters do to every response of a location. */
+export function responseFilters(location: Location): Partial<RouteInput> {
+  const { scope, blockers } = location
+  return {
+    chunked: blockers.attempt(() => scope.flag('chunked_transfer_encoding', true)) && undefined,
+    charset: charset(scope),
+    expiresMs: blockers.attempt(() => expiry(scope.one('expires'))),
+    addHeaders: addedHeaders(location),
   }
-  if (root || scope.directive.name === 'location') {
-    notes.add(
-      'difference',
-      scope.directive,
-      "the gateway serves no files, not even nginx's welcome page: this answers 404",
-    )
-  }
-  return { respond: { status: 404 } }
 }
 
-function isPlaceholder(root: string | undefined): boolean {
-  if (root !== '/var/www/html') return false
-  try {
-    return readdirSync(root).every((file) => file === 'index.nginx-debian.html')
-  } catch (error) {
-    return (error as NodeJS.ErrnoException).code === 'ENOENT'
-  }
+function charset(scope: Block): RouteInput['charset'] {
+  const name = scope.value('charset') ?? 'off'
+  const types = scope.all('charset_types').flatMap(({ args }) => args)
+  if (name === 'off') return undefined
+  return types.length > 0 ? { name, types: [...new Set(['text/html', ...types])] } : name
+}
+
+function expiry(directive: Directive | undefined): RouteInput['expiresMs'] {
+  const [value = 'off', more] = directive?.args ?? []
+  if (!directive || value === 'off') return undefined
+  if (more !== undefined || /^[@$]/.test(value))
+    fail(directive, '"expires" is supported with a time, epoch, max or off')
+  if (value === 'epoch' || value === 'max') return value
+  return duration(directive, value.replace(/^[+-]/, '')) * (value.startsWith('-') ? -1 : 1) || 0
 }

@@ -5,7 +5,6 @@ import type { ListenerInput } from '../schema.ts'
 import type { Address, KeyPair } from '../types.ts'
 import type { Block } from './block.ts'
 import type { Translation } from './context.ts'
-import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 import { pemFile } from './upstreams.ts'
 
@@ -22,11 +21,15 @@ export interface Socket extends Address {
 const FLAGS = ['default_server', 'ssl', 'http2']
 const SOCKET_TUNING = /^(bind|deferred|reuseport|ipv6only=on|(backlog|fastopen|rcvbuf|sndbuf|so_keepalive)=.+)$/
 
-export function socketsOf(servers: Block[], notes: Notes): Socket[] {
+const RENEWAL =
+  "Certbot's nginx plugin cannot renew certificates without nginx; renew with --webroot and a location for " +
+  '/.well-known/acme-challenge/, and have --deploy-hook send the gateway SIGHUP'
+
+export function socketsOf(servers: Block[], { notes, blockers }: Translation): Socket[] {
   const sockets = new Map<string, Socket>()
   for (const server of servers) {
     const listens = server.own('listen')
-    for (const directive of listens.length > 0 ? listens : [{ ...server.directive, args: ['80'] }]) {
+    blockers.each(listens.length > 0 ? listens : [{ ...server.directive, args: ['80'] }], (directive) => {
       const address = listenAddress(directive)
       const name = formatAddress(address)
       const socket = sockets.get(name) ?? {
@@ -37,7 +40,9 @@ export function socketsOf(servers: Block[], notes: Notes): Socket[] {
         fallback: server,
         flags: new Set(),
       }
-      if (sockets.set(name, socket).size > MAX_LISTENERS) fail(directive, `there are over ${MAX_LISTENERS} addresses`)
+      if (!sockets.has(name) && sockets.size === MAX_LISTENERS)
+        fail(directive, `there are over ${MAX_LISTENERS} addresses`)
+      sockets.set(name, socket)
       socket.servers.add(server)
       for (const written of directive.args.slice(1)) {
         const flag = written === 'default' ? 'default_server' : written
@@ -47,12 +52,12 @@ export function socketsOf(servers: Block[], notes: Notes): Socket[] {
         else if (SOCKET_TUNING.test(flag)) notes.add('tuning', directive, `listen … ${flag.split('=')[0]}`)
         else fail(directive, `the listen parameter "${flag}" is not supported`)
       }
-    }
+    })
   }
-  for (const { name, host, port, directive } of sockets.values()) {
+  blockers.each([...sockets.values()], ({ name, host, port, directive }) => {
     const wildcard = formatAddress({ host: host.includes(':') ? '::' : '0.0.0.0', port })
     if (name !== wildcard && sockets.has(wildcard)) fail(directive, `${name} beside ${wildcard} is not supported`)
-  }
+  })
   return [...sockets.values()]
 }
 
@@ -73,6 +78,9 @@ export function listenerOf(
   if (!flags.has('ssl')) return flags.has('http2') ? fail(directive, 'HTTP/2 without TLS is not supported') : name
   if (!fallback.one('ssl_certificate')) fail(directive, `the default server of ${name} has no ssl_certificate`)
   const pairs = [fallback, ...servers].flatMap((server) => keyPairs(server, directory))
+  for (const certificate of [...servers].flatMap((server) => server.all('ssl_certificate'))) {
+    if (certificate.args[0]?.includes('/letsencrypt/')) notes.add('hazard', certificate, RENEWAL)
+  }
   const protocols = fallback.one('ssl_protocols')
   if (protocols?.args.some((protocol) => !/^TLSv1\.[23]$/.test(protocol)) ?? true) {
     notes.add('difference', protocols ?? directive, 'protocols older than TLS 1.2 are refused')
@@ -94,7 +102,7 @@ function keyPairs(server: Block, directory: string): KeyPair[] {
 }
 
 /** The hosts for which `socket` chooses each of its servers. A name that two of them claim goes to the first. */
-export function hostsOn({ servers, fallback }: Socket, notes: Notes): Map<Block, string[]> {
+export function hostsOn({ servers, fallback }: Socket, { notes, blockers }: Translation): Map<Block, string[]> {
   const claimed = new Set<string>()
   const hosts = new Map<Block, string[]>()
   for (const server of servers) {
@@ -103,7 +111,7 @@ export function hostsOn({ servers, fallback }: Socket, notes: Notes): Map<Block,
       if (server !== fallback && directive.args.includes('')) {
         notes.add('difference', directive, 'server_name "": a request with no Host goes to the default server')
       }
-      for (const name of directive.args.flatMap((written) => hostPatterns(directive, written))) {
+      for (const name of blockers.each(directive.args, (written) => hostPatterns(directive, written))) {
         if (claimed.has(name) && !own.has(name))
           notes.add('hazard', directive, 'an earlier server has the same name, and wins')
         else own.add(name)

@@ -144,15 +144,40 @@ test('what is not carried over is listed, with every line that has it', () => {
   )
 })
 
+test.each([
+  ['error_page 502 /50x.html; location / { return 204; }', 'difference', 'errors keep their status'],
+  ['location /.well-known { root /srv; }', 'difference', 'only ACME tokens are served'],
+  ['location / { deny all; return 204; }', 'hazard', '"return" answers before allow, deny'],
+])('%s is accepted with a note', (text, kind, message) => {
+  expect(inspect(text).notes).toContainEqual(
+    expect.objectContaining({ kind, message: expect.stringContaining(message) }),
+  )
+})
+
 describe('refused, with its line', () => {
   test.each([
-    ...['deny all', 'allow 10.0.0.0/8', 'auth_basic "x"', 'auth_request /auth', 'internal'].map((line) => [
+    ...['satisfy any', 'auth_basic "x"', 'auth_request /auth', 'internal'].map((line) => [
       `${line};`,
       'controls access',
     ]),
     ['limit_except GET { deny all; }', 'controls access'],
-    ['limit_req zone=one;', 'no rate'],
-    ['if ($http_x = "a") { return 403; }', 'runs no scripts'],
+    ['allow 10.0.0.0/33;', 'not an IP address or a range'],
+    ['set_real_ip_from 10.0.0.1;', 'not supported directly in "location"'],
+    ['limit_req zone=one;', 'no limit_req_zone is named "one"'],
+    ['limit_conn one 1;', 'not its connections'],
+    ['if ($http_x = "a") { proxy_pass http://b; }', 'may hold only "return" and "add_header"'],
+    ['if (-f $uri) { return 403; }', 'only to test a part of the request'],
+    ['if ($host = $http_x) { return 403; }', 'only to compare with a constant'],
+    ['if ($host == a) { return 403; }', '"==" is not one of'],
+    ['if $host { return 403; }', 'must be in ( )'],
+    ['if ($host ~ (a)) { return 200 $1; }', '$1 is not a group'],
+    ['rewrite ^/a /b break; if ($args) { return 403; }', 'move it up'],
+    ['set $a $http_x;', 'only with a constant'],
+    ['set $args a;', "one of nginx's own"],
+    [`set $a ${'a'.repeat(3000)}; set $b $a$a;`, 'longer than 4096'],
+    ['expires modified 1h;', 'with a time, epoch, max or off'],
+    ['error_page 502 =200 /50x.html;', 'only for the stock'],
+    ['error_page 502 @fallback;', 'only for the stock'],
     ['sub_filter a b;', '"sub_filter" is not supported'],
     ['proxy_read_timout 1s;', 'did you mean "proxy_read_timeout"?'],
     ['sendfile on\ndeny all;', 'is a ";" missing?'],
@@ -166,7 +191,7 @@ describe('refused, with its line', () => {
     ['proxy_set_header A $ssl_client_s_dn;', '$ssl_client_s_dn is not supported'],
     ['proxy_set_header Content-Length 5;', 'the gateway manages the connection'],
     ['add_header Connection keep-alive;', 'describes the connection'],
-    ['add_header Content-Security-Policy "a;\nb";', 'one line'],
+    ['add_header Content-Length 0;', 'describes the connection'],
     ['proxy_set_header X-Real-IP: $remote_addr;', 'is not a header name'],
     ['rewrite ^/a /b last;', 'only "rewrite … break"'],
     ['rewrite ^/a /$1 break;', '$1 is not a group'],
@@ -187,6 +212,17 @@ describe('refused, with its line', () => {
     ['upstream u { server a max_conns=5; } location / { }', '"max_conns=5" is not supported'],
     ['root /srv/site; location /api/ { proxy_pass http://a; }', 'serves no files'],
     ['location / { proxy_pass http://$backend; }', 'no variable in it'],
+    ['location / { set $to $host; proxy_pass http://$to; }', 'no variable in it'],
+    ['location ~ /(.*) { proxy_pass http://$1; }', 'no variable in it'],
+    ['location ~ /(.*) { if ($args ~ a) { return 403; } proxy_pass http://a/$1; }', '$1 is not a group'],
+    ['server { if ($host) { add_header A b; } }', 'needs a location around it'],
+    ['underscores_in_headers on; server { if ($http_a_b) { return 403; } }', 'either of two headers'],
+    ['server { set_real_ip_from lb.internal; }', 'not an IP address or a range'],
+    ['server { set_real_ip_from ::1; real_ip_header proxy_protocol; }', 'PROXY protocol'],
+    ['limit_req_zone $uri zone=a:1m rate=0.5r/s; server { }', '"0.5r/s" is not a rate'],
+    ['location /.well-known/acme-challenge/ { root html; }', 'must be an absolute path'],
+    ['location /.well-known/matrix/ { root /srv; }', 'serves no files'],
+    ['location /a/ { allow ::1; deny all; alias /srv/; }', 'serves no files'],
     ['location ~ a { proxy_pass http://a/b; }', 'cannot have a URI'],
     ['location /a { } location ^~ /a { }', 'already at'],
     ['server { listen 80 proxy_protocol; }', '"proxy_protocol" is not supported'],
@@ -211,8 +247,26 @@ describe('refused, with its line', () => {
     expect(() => load(text)).toThrow('nginx.conf:2: ')
   })
 
-  test('every unsupported line at once', () => {
-    expect(() => load('location / {\ndeny all;\nexpires 1h;\n}')).toThrow(/:2: "deny".*\n.*:3: "expires"/)
+  test('every blocker at once, and each of them once', () => {
+    const lines = [
+      'upstream u { server a max_conns=1; server b; } server {',
+      'listen 80 proxy_protocol;',
+      'root /srv/site;',
+      'add_header A $ssl_cipher;',
+      'location /a { sub_filter a b; proxy_pass http://u;',
+      'proxy_set_header B $unknown;',
+      'proxy_set_header C $also_unknown;',
+      'rewrite ^ /b last;',
+      'allow nobody; }',
+      'location @named { }',
+      'location /c { proxy_pass http://$host; } }',
+    ]
+    const everyLine = lines.map((_, index) => `.*nginx.conf:${index + 1}: .*`).join('\n')
+    expect(() => load(lines.join('\n'))).toThrow(new RegExp(`^${everyLine}$`))
+  })
+
+  test.each(['mp4', 'geo a b', 'ssi on', 'etag off'])('%s is not taken for a misspelling', (line) => {
+    expect(() => load(`location / { ${line}; }`)).toThrow(/is not supported[^?]*$/)
   })
 })
 
@@ -251,7 +305,7 @@ describe('include', () => {
   })
 
   test.each([
-    ['a fault inside', { a: '\n\ndeny all;' }, /\/a:3: "deny"/],
+    ['a fault inside', { a: '\n\nauth_basic a;' }, /\/a:3: "auth_basic"/],
     ['a missing file', {}, /nginx.conf:1: cannot read .*does not exist/],
     ['a cycle', { a: 'include nginx.conf;' }, 'includes itself'],
     ['a device', { a: 'include /dev/null;' }, 'not a regular file'],

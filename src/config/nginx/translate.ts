@@ -2,7 +2,9 @@ import type { ParsedDocument } from '../document.ts'
 import { fail } from '../error.ts'
 import type { GatewayInput } from '../schema.ts'
 import type { Path } from '../validate.ts'
+import { rateZones } from './admission.ts'
 import { type Block, mainScope } from './block.ts'
+import { Blockers } from './blockers.ts'
 import type { Translation } from './context.ts'
 import { configDirectory, readWithIncludes } from './include.ts'
 import { limitsOf } from './limits.ts'
@@ -23,24 +25,37 @@ const ALWAYS = [
   'X-Accel-* headers are hidden but not obeyed',
 ]
 
-/** Reads an nginx file, whole or an excerpt, as the configuration that a YAML file would hold. */
-export function readNginx(file: string): ParsedDocument & { data: GatewayInput; notes: Note[] } {
+type Translated = ParsedDocument & { data: GatewayInput; notes: Note[] }
+
+/**
+ * Reads an nginx file, whole or an excerpt, as the configuration that a YAML file would hold, and gives that to `build`.
+ * If parts cannot be translated, `build` still sees the rest, so that its faults are reported with theirs.
+ */
+export function readNginx<T>(file: string, build: (translated: Translated) => T): T {
+  const blockers = new Blockers()
+  return blockers.finish(() => build(translate(file, blockers)))
+}
+
+function translate(file: string, blockers: Blockers): Translated {
   const notes = new Notes()
-  const main = mainScope(readWithIncludes(file, notes), file, notes)
+  const main = mainScope(readWithIncludes(file, notes), file, notes, blockers)
   const [http] = main.children('http')
   const servers = http?.children('server') ?? []
   if (!http || servers.length === 0) fail({ file }, 'there is no "server" or "location" block, so nothing to serve')
 
   const directory = configDirectory(file)
-  const upstreams = new Upstreams(http, notes, directory)
-  const translation = { notes, directory, upstreams, upgradeVariables: upgradeVariables(http, notes) }
+  const upstreams = new Upstreams(http, notes, blockers, directory)
+  const zones = rateZones(http, blockers)
+  const translation = { notes, blockers, directory, upstreams, zones, upgradeVariables: upgradeVariables(http, notes) }
   for (const message of ALWAYS) notes.add('difference', undefined, message)
-  const sockets = socketsOf(servers, notes)
+  const sockets = socketsOf(servers, translation)
+  if (sockets.length === 0) blockers.stop()
   const routes = routesOf(servers, sockets, translation)
+  if (routes.length === 0) blockers.stop()
   const data: GatewayInput = {
-    listen: sockets.map((socket) => listenerOf(socket, translation)),
-    workers: workers(main),
-    limits: limitsOf(main, servers),
+    listen: sockets.map((socket) => blockers.attempt(() => listenerOf(socket, translation)) ?? socket.name),
+    workers: blockers.attempt(() => workers(main)),
+    limits: blockers.attempt(() => limitsOf(main, servers)),
     log: logsAccess(servers, notes) ? { access: true } : undefined,
     upstreams: Object.fromEntries([...upstreams.used].map(([name, { upstream }]) => [name, upstream])),
     routes: routes.map(({ route }) => route),
@@ -74,7 +89,7 @@ function routesOf(servers: Block[], sockets: Socket[], translation: Translation)
     servers.map((server) => [server, new Map<string, { host: string[]; listeners: string[] }>()]),
   )
   for (const socket of sockets) {
-    for (const [server, host] of hostsOn(socket, translation.notes)) {
+    for (const [server, host] of hostsOn(socket, translation)) {
       const key = host.join(' ')
       spend(server, key.length)
       const audience = audiences.get(server)?.get(key) ?? { host, listeners: [] }

@@ -18,17 +18,16 @@ const TIME: Record<string, number> = {
 export const MAX_TIME_MS = 2 ** 31 - 1
 
 /** Reads `30`, `30s`, `500ms` or `1m30s` as milliseconds. */
-export function time(directive: Directive): number {
-  const [text = ''] = directive.args
+export function duration(directive: Directive, text = directive.args[0] ?? ''): number {
   if (!/^(?=\d)(\d+(ms|[smhdwMy]) *)*\d*$/.test(text)) {
     fail(directive, `"${text}" is not a time; write a whole number and a unit, such as 30s or 500ms`)
   }
   const parts = [...text.matchAll(/(\d+)([a-zM]*)/g)].map(([, count, unit = '']) => Number(count) * (TIME[unit] ?? 0))
-  return Math.min(
-    MAX_TIME_MS,
-    parts.reduce((sum, part) => sum + part),
-  )
+  return parts.reduce((sum, part) => sum + part)
 }
+
+/** A duration that a timer is to wait for. */
+export const time = (directive: Directive) => Math.min(MAX_TIME_MS, duration(directive))
 
 /** Reads `512`, `8k`, `10m` or `1g` as bytes. */
 export function size(directive: Directive, text = directive.args[0] ?? ''): number {

@@ -2,9 +2,11 @@ import { resolve } from 'node:path'
 import { fail, formatPlace } from '../error.ts'
 import type { UpstreamInput } from '../schema.ts'
 import type { Block } from './block.ts'
+import type { Blockers } from './blockers.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 import { count, time } from './units.ts'
+import { type Bindings, withConstants } from './variables.ts'
 
 /** A `proxy_pass` URL, taken apart. */
 export interface ProxyPass {
@@ -15,18 +17,24 @@ export interface ProxyPass {
   /** nginx's `$proxy_host`. */
   host: string
   uri: string
+  /** It was written with a variable, so its URI is all that is sent, and not a new prefix. */
+  variable: boolean
 }
 
-export function parseTarget(directive: Directive): ProxyPass {
-  const url = directive.args[0] ?? ''
+export function parseTarget(directive: Directive, bindings: Bindings): ProxyPass {
+  const [written = ''] = directive.args
+  const url = withConstants(written, bindings)
   const [, protocol, socket, name, uri = ''] = /^(https?):\/\/(?:(unix:[^:$]+):?|([^/$?]+))(.*)$/is.exec(url) ?? []
   const authority = socket ?? name
   if (!authority || !/^(\/|\$(request_uri|uri)\b|$)/.test(uri)) {
-    fail(directive, '"proxy_pass" needs http:// or https:// and then a host or upstream with no variable in it')
+    fail(
+      directive,
+      '"proxy_pass" needs http:// or https:// and then a host or upstream with no variable in it but a constant from "set"',
+    )
   }
   const scheme = protocol?.toLowerCase() === 'https' ? 'https' : 'http'
   const host = socket ? 'localhost' : authority.replace(scheme === 'https' ? /:443$/ : /:80$/, '')
-  return { directive, scheme, authority, host, uri }
+  return { directive, scheme, authority, host, uri, variable: written.includes('$') }
 }
 
 interface UpstreamMember {
@@ -44,20 +52,20 @@ export class Upstreams {
   readonly #directory: string
   #servers = 0
 
-  constructor(http: Block, notes: Notes, directory: string) {
+  constructor(http: Block, notes: Notes, blockers: Blockers, directory: string) {
     this.#notes = notes
     this.#directory = directory
-    for (const group of http.children('upstream')) {
+    blockers.each(http.children('upstream'), (group) => {
       const { directive } = group
       const name = directive.args[0]?.toLowerCase() ?? ''
       const earlier = this.#groups.get(name)
       if (earlier) fail(directive, `the upstream "${name}" is already defined at ${formatPlace(earlier.directive)}`)
       const servers = group.own('server')
       if (servers.length === 0) fail(directive, `the upstream "${name}" has no server`)
-      this.#groups.set(name, { members: servers.flatMap((server) => member(server, notes)), directive })
+      this.#groups.set(name, { members: blockers.each(servers, (server) => member(server, notes)), directive })
       if (servers.length > 1 && servers.some(({ args }) => !args.includes('max_fails=0')))
         notes.add('hazard', directive, BLACKOUT)
-    }
+    })
   }
 
   /** The name of the upstream that serves `target` under the settings of `scope`, and its number of servers. */

@@ -18,6 +18,9 @@ const VARIABLES = new Map<string, Variable>([
   ['uri', 'path'],
 ])
 
+/** nginx reads these from one header, by its proper name. */
+const ONE_SPELLING = /^(content_type|content_length|http_user_agent|http_x_forwarded_for)$/
+
 /** What variables stand for in one location, beside those that come from the request. */
 export interface Bindings {
   /** Variables whose value is known from the file, such as `proxy_host`. */
@@ -34,6 +37,22 @@ export const literal = (text: string) => text.replaceAll('$(', () => '$$(')
 /** Spells a path from the file as it goes on the wire. */
 export const onTheWire = (path: string) => encodePath(toBytes(path))
 
+/** Whether nginx gives the variable a meaning, which a `set` would change. */
+export const isBuiltIn = (name: string) =>
+  VARIABLES.has(name) ||
+  /^((http|sent_http|cookie|arg|content)_|(server_name|proxy_host|limit_rate|is_args|\d+)$)/.test(name)
+
+/** Fills in the variables whose value is known from the file, and leaves the others. */
+export const withConstants = (text: string, { constants }: Bindings) =>
+  text.replace(
+    /\$(?:\{(\w+)\}|(\w+))/g,
+    (whole, braced, bare) => constants.get((braced ?? bare).toLowerCase()) ?? whole,
+  )
+
+/** The first argument, as what tells one client from another. There it does not matter how an address is spelt. */
+export const toKeyTemplate = (directive: Directive, bindings: Bindings) =>
+  toTemplate(directive, (directive.args[0] ?? '').replace(/(?<=\$\{?)binary_(?=remote_addr)/g, ''), bindings)
+
 /** Rewrites text with nginx's variables as a template. */
 export function toTemplate(directive: Directive, text: string, bindings: Bindings, encode = (plain: string) => plain) {
   return text.replace(/\$is_args\$(?:args|query_string)\b|\$([1-9]|\{\w+\}|\w*)|[^$]+/g, (piece, name?: string) => {
@@ -49,10 +68,13 @@ function reference(directive: Directive, name: string, { constants, groups, unde
   if (group > 0) return `$(${group})`
   const constant = constants.get(name)
   if (constant !== undefined) return literal(constant)
+  const [, kind, field] = /^(cookie|arg)_(.+)/.exec(name) ?? []
+  if (field) return `$(${kind === 'arg' ? 'param' : kind}.${field})`
   const header = /^http_(.+)/.exec(name)?.[1] ?? /^content_(type|length)$/.exec(name)?.[0]
   if (header) {
     // `$http_api_key` reads `api-key`, and `api_key` too where that is let in.
-    const spellings = new Set([header.replaceAll('_', '-'), ...(underscores && header !== name ? [header] : [])])
+    const either = underscores && !ONE_SPELLING.test(name)
+    const spellings = new Set([header.replaceAll('_', '-'), ...(either ? [header] : [])])
     return [...spellings].map((spelling) => `$(header.${spelling})`).join('')
   }
   return `$(${VARIABLES.get(name) ?? fail(directive, `the variable $${name} is not supported`)})`

@@ -2,6 +2,7 @@ import type { GatewayConfig } from '../../config/types.ts'
 import type { Figures } from '../admin/figures.ts'
 import { Observer } from '../admin/observer.ts'
 import { startGateway } from '../gateway.ts'
+import type { CountRequest } from '../routing/rate-counter.ts'
 import { memoryBytes, watchDescriptors } from './resources.ts'
 
 /** A running gateway as its command sees it, whether in this process or spread over workers. */
@@ -14,9 +15,9 @@ export interface Instance {
 }
 
 /** Serves requests in this process: the only one, or a worker. */
-export async function startInstance(first: GatewayConfig): Promise<Instance> {
+export async function startInstance(first: GatewayConfig, countRequest?: CountRequest): Promise<Instance> {
   const observer = new Observer(first)
-  const gateway = await startGateway(first, observer)
+  const gateway = await startGateway(first, observer, countRequest)
   const stopWatching = watchDescriptors((message) => observer.warn(message))
   let config = first
   return {

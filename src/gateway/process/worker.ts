@@ -1,6 +1,7 @@
 import cluster from 'node:cluster'
 import type { GatewayConfig } from '../../config/types.ts'
 import { type Instance, startInstance } from './instance.ts'
+import { countInFirstProcess } from './shared-rates.ts'
 
 export type Order = { do: 'serve'; config: GatewayConfig } | { do: 'close' | 'figures' | 'ping' }
 export type WorkerReply = { id: number; value?: unknown; error?: string }
@@ -18,12 +19,13 @@ export function serveAsWorker(): void {
     if (order.do === 'close') return (await starting)?.close()
     if (order.do !== 'serve') return
     if (starting) await (await starting).reload(order.config)
-    else starting = startInstance(order.config)
+    else starting = startInstance(order.config, countInFirstProcess())
     return (await starting).urls
   }
   // A terminal or systemd signals the whole group, and the first process acts for all.
   for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, () => {})
-  process.on('message', async ({ id, order }: { id: number; order: Order }) => {
+  process.on('message', async ({ id, order }: { id: number; order?: Order }) => {
+    if (!order) return
     const outcome = await obey(order).then(
       (value) => ({ value }),
       (error: Error) => ({ error: error.message }),

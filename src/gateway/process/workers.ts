@@ -3,6 +3,7 @@ import type { GatewayConfig } from '../../config/types.ts'
 import type { Figures } from '../admin/figures.ts'
 import { Child, LOAD_MS } from './child.ts'
 import type { Instance } from './instance.ts'
+import { countForWorkers } from './shared-rates.ts'
 
 const RESTART_MS = 1000
 /** Time for a worker to write the last of its log. */
@@ -43,6 +44,7 @@ export async function startWorkers(first: GatewayConfig, warn: (message: string)
   cluster.schedulingPolicy = cluster.SCHED_NONE
   // The default serialisation would turn an infinite deadline into null.
   cluster.setupPrimary({ serialization: 'advanced' })
+  countForWorkers()
   const starts = await Promise.allSettled(Array.from({ length: config.workers }, () => serve(add())))
   const failed = starts.find((start) => start.status === 'rejected')
   if (failed) throw await close().then(() => failed.reason)

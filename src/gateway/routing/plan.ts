@@ -4,6 +4,10 @@ import type { Exchange } from '../proxy/exchange.ts'
 import type { Inbound } from '../server/inbound.ts'
 import type { Reply } from '../server/reply.ts'
 import type { Upstream } from '../upstream/upstream.ts'
+import { serveToken } from './acme.ts'
+import { compileAdmission, type RateKeeping } from './admission.ts'
+import { compileConditions, type RequestTest } from './conditions.ts'
+import { compileRealIp } from './real-ip.ts'
 import { compileRequestHeaders, type RequestHeaders } from './request-headers.ts'
 import { compileResponseHeaders, type ResponseHeaders } from './response-headers.ts'
 import { compileTarget, type Target } from './target.ts'
@@ -11,6 +15,8 @@ import { compileTemplate } from './variables.ts'
 
 interface BasePlan {
   readonly route: Route
+  readonly accepts: RequestTest | undefined
+  readonly realIp: ((request: Inbound) => string) | undefined
   readonly responseHeaders: ResponseHeaders
 }
 
@@ -30,19 +36,37 @@ export interface FixedPlan extends BasePlan {
 /** A route, with all the work done that does not depend on a request. */
 export type Plan = ProxyPlan | FixedPlan
 
+const basePlan = (route: Route): BasePlan => ({
+  route,
+  accepts: compileConditions(route),
+  realIp: route.realIp && compileRealIp(route.realIp),
+  responseHeaders: compileResponseHeaders(route),
+})
+
 export function planProxy(route: Route, parts: Pick<ProxyPlan, 'upstream' | 'settings' | 'proxy'>): ProxyPlan {
   return {
-    route,
-    responseHeaders: compileResponseHeaders(route),
+    ...basePlan(route),
     target: compileTarget(route),
     requestHeaders: compileRequestHeaders(route),
     ...parts,
   }
 }
 
-export function planResponse(route: Route, response: FixedResponse | 'close'): FixedPlan {
-  const respond: FixedPlan['respond'] = response === 'close' ? (_, reply) => reply.drop() : compileResponse(response)
-  return { route, responseHeaders: compileResponseHeaders(route), respond }
+/** For a route that has no upstream. */
+export const planResponse = (route: Route): FixedPlan => ({ ...basePlan(route), respond: ownAnswer(route) })
+
+/** Puts the route's rate limits and access rules before what it does. A route with none is left as it is. */
+export function withAdmission(plan: Plan, rates: RateKeeping): Plan {
+  const admit = compileAdmission(plan.route, rates)
+  if (!admit) return plan
+  return 'proxy' in plan
+    ? { ...plan, proxy: (exchange) => admit(exchange.request, exchange.reply, () => plan.proxy(exchange)) }
+    : { ...plan, respond: (request, reply) => admit(request, reply, () => plan.respond(request, reply)) }
+}
+
+function ownAnswer({ respond, acmeDirectory }: Route): FixedPlan['respond'] {
+  if (acmeDirectory) return (request, reply) => void serveToken(acmeDirectory, request, reply)
+  return typeof respond === 'object' ? compileResponse(respond) : (_, reply) => reply.drop()
 }
 
 function compileResponse({ status, body, type, location = '' }: FixedResponse): FixedPlan['respond'] {

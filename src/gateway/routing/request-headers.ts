@@ -46,7 +46,7 @@ export function compileRequestHeaders(route: RouteHeaders): RequestHeaders {
 }
 
 function forwardedValue(name: string, request: Inbound): string {
-  if (name === 'x-forwarded-for') return request.trusted ? request.forwardedFor : request.peer
+  if (name === 'x-forwarded-for') return request.trusted ? request.forwardedFor : request.clientIp
   return (request.trusted && request.header(name)) || (name === 'x-forwarded-proto' ? request.scheme : request.host)
 }
 

@@ -63,6 +63,7 @@ export function readHead(status: number, raw: readonly Buffer[], reason = ''): H
 export type ResponseHeaders = (request: Inbound, head: Head, fromUpstream: boolean) => HeaderList
 
 export function compileResponseHeaders(route: RouteHeaders): ResponseHeaders {
+  const { charset, expiresMs } = route
   const locations = route.rewriteLocation.map(({ from, to }) => ({ from, to: compileTemplate(to) }))
   const replaced = new Set(Object.keys(route.responseHeaders))
   const added = [
@@ -71,17 +72,40 @@ export function compileResponseHeaders(route: RouteHeaders): ResponseHeaders {
   ].map((header) => ({ ...header, value: compileTemplate(header.value) }))
 
   return (request, head, fromUpstream) => {
-    const headers = replaced.size > 0 ? withoutHeaders(head.headers, (name) => replaced.has(name)) : [...head.headers]
+    let headers = replaced.size > 0 ? withoutHeaders(head.headers, (name) => replaced.has(name)) : [...head.headers]
     for (let index = 0; fromUpstream && locations.length > 0 && index < headers.length; index += 2) {
       if (lowerName(headers[index] as string) !== 'location') continue
       const location = headers[index + 1] as string
       const rule = locations.find(({ from }) => location.startsWith(from))
       if (rule) headers[index + 1] = rule.to(request) + location.slice(rule.from.length)
     }
+    if (charset) addCharset(headers, charset, head.status)
+    if (expiresMs !== undefined && ADDED_TO.has(head.status)) headers = withExpiry(headers, expiresMs)
     for (const { name, value, always } of added) {
       const text = (always || ADDED_TO.has(head.status)) && value(request)
       if (text) headers.push(name, text)
     }
     return headers
   }
+}
+
+function addCharset(headers: HeaderList, { name, types }: { name: string; types: string[] }, status: number): void {
+  // Browsers have applied a redirect's charset to the page that it leads to.
+  if (status === 301 || status === 302) return
+  const at = 1 + headers.findIndex((text, index) => index % 2 === 0 && lowerName(text) === 'content-type')
+  const type = at > 0 && (headers[at] as string).toLowerCase()
+  if (type && !type.includes('charset=') && (types.includes(type) || types.includes('*')))
+    headers[at] += `; charset=${name}`
+}
+
+const FIXED_EXPIRY = {
+  epoch: ['expires', 'Thu, 01 Jan 1970 00:00:01 GMT', 'cache-control', 'no-cache'],
+  max: ['expires', 'Thu, 31 Dec 2037 23:55:55 GMT', 'cache-control', 'max-age=315360000'],
+}
+
+function withExpiry(headers: HeaderList, expiresMs: number | 'epoch' | 'max'): HeaderList {
+  const others = withoutHeaders(headers, (name) => name === 'expires' || name === 'cache-control')
+  if (typeof expiresMs === 'string') return [...others, ...FIXED_EXPIRY[expiresMs]]
+  const control = expiresMs < 0 ? 'no-cache' : `max-age=${Math.floor(expiresMs / 1000)}`
+  return [...others, 'expires', new Date(Date.now() + expiresMs).toUTCString(), 'cache-control', control]
 }

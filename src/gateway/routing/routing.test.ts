@@ -8,6 +8,40 @@ const echoPath = () => serve((request, response) => response.end(request.url))
 const outcome = ({ status, text }) => (status === 200 ? text : status)
 
 describe('matching', () => {
+  test('a route whose conditions fail is passed over', async () => {
+    const gateway = await gatewayOf({
+      routes: [
+        named('canary', { path: '/a/', when: { method: ['GET', 'PUT'], 'cookie.canary': 'yes' } }),
+        named('version', { path: '/a/', when: { 'param.v': { is: '', not: true } } }),
+        named('group $(1)', { regex: '^/(a)/r', when: { 'header.x-r': { regex: '^r', ignoreCase: true } } }),
+        named('rest $(1)', { path: '/' }),
+        named('exact', { exact: '/a/x' }),
+        named('before all', { when: { query: 'first' } }),
+      ],
+    })
+    const canary = { headers: { cookie: 'a=1; canary=yes' } }
+    for (const [path, options, expected] of [
+      ['/a/?v=1', canary, 'canary'],
+      ['/a/?v=1', { ...canary, method: 'POST' }, 'version'],
+      ['/a/r', { headers: { 'x-r': 'Red' } }, 'group a'],
+      ['/a/r', {}, 'rest '],
+      ['/a/x', canary, 'exact'],
+      ['/a/x?first', {}, 'before all'],
+    ]) {
+      expect(outcome(await ask(gateway, path, options))).toBe(expected)
+    }
+  })
+
+  test.each([
+    [[{ path: '/' }, { path: '/', when: { method: 'GET' } }], 'matches the same requests as routes[0]'],
+    [[{ when: {} }], 'tests nothing'],
+    [[{ when: { methd: 'GET' } }], '$(methd) is not a variable'],
+    [[{ when: { method: { not: true } } }], 'needs exactly one of is and regex'],
+    [[{ when: { 'header.x-canary': 1 } }], 'when.header.x-canary: must be a list or text'],
+  ])('%j is refused', async (matches, message) => {
+    await expect(gatewayOf({ routes: matches.map((match) => named('', match)) })).rejects.toThrow(message)
+  })
+
   test('a path goes to its exact route, a privileged prefix, the first regex, or the longest prefix', async () => {
     const gateway = await gatewayOf({
       routes: [

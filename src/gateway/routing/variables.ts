@@ -18,8 +18,16 @@ const READERS: Record<Variable, Template> = {
   query: (request) => request.search.slice(1),
   search: ({ search }) => (search === '?' ? '' : search),
   clientIp: (request) => request.clientIp,
+  clientNetwork: (request) => request.clientIp.replace(/\.\d+$/, ''),
   forwardedFor: (request) => request.forwardedFor,
   requestId: (request) => request.id,
+}
+
+/** As in nginx, the name's case does not matter. */
+function compileField(name: string, of: 'cookie' | 'param'): Template {
+  const escaped = name.replaceAll('.', '\\.')
+  const pattern = new RegExp(of === 'cookie' ? `(?:^|;) *${escaped} *= *([^;]*)` : `(?:^\\?|&)${escaped}=([^&]*)`, 'i')
+  return (request) => pattern.exec(of === 'cookie' ? (request.header('cookie') ?? '') : request.search)?.[1] ?? ''
 }
 
 export function compileTemplate(text: string, encodeGroup = encodePath): Template {
@@ -30,6 +38,7 @@ export function compileTemplate(text: string, encodeGroup = encodePath): Templat
     }
     if ('variable' in part) return READERS[part.variable]
     if ('group' in part) return (request, groups = request.groups) => encodeGroup(groups?.[part.group] ?? '')
+    if ('field' in part) return compileField(part.field, part.of)
     return part.header === 'host' ? (request) => request.host : (request) => request.header(part.header) ?? ''
   })
   return (request, groups) => {

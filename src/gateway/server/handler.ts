@@ -56,6 +56,7 @@ export function handle(entrance: Entrance, message: ClientRequest, response: Cli
   const receivedAt = site.clock.now()
   const request = new Inbound(message, entrance.scheme, entrance.port, site.proxies)
   const plan = request.fault ? undefined : site.router.find(request)
+  request.realIp = plan?.realIp?.(request)
   const reply = new Reply(request, response, plan, entrance)
   const upload = plan && request.bodyLength !== 0 ? new Upload(request, reply, plan.route, site.room) : undefined
   let exchange: Exchange | undefined

@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto'
 import type { IncomingMessage } from 'node:http'
 import type { Http2ServerRequest } from 'node:http2'
-import { isIP } from 'node:net'
 import { normalisePath } from '../../config/path.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 import { BAD_HOST, BAD_PATH, type Problem, UNKNOWN_CODING } from '../problem.ts'
@@ -34,6 +33,8 @@ export class Inbound {
   readonly header: HeaderReader
   /** Of the route's `regex`. */
   groups: RegExpExecArray | undefined
+  /** What the route's `realIp` has found. */
+  realIp: string | undefined
   readonly #proxies: TrustedProxies
   #hostname: string | undefined
   #id: string | undefined
@@ -89,18 +90,11 @@ export class Inbound {
 
   get forwardedFor(): string {
     const earlier = this.header('x-forwarded-for')
-    return earlier ? `${earlier}, ${this.peer}` : this.peer
+    const last = this.realIp ?? this.peer
+    return earlier ? `${earlier}, ${last}` : last
   }
 
-  /** Each trusted proxy vouches for the hop before it, and no one vouches for the rest. */
   get clientIp(): string {
-    let client = this.peer
-    if (!this.trusted) return client
-    for (const hop of (this.header('x-forwarded-for') ?? '').split(',').reverse()) {
-      if (!isIP(hop.trim())) break
-      client = hop.trim()
-      if (!this.#proxies.has(client)) break
-    }
-    return client
+    return this.realIp ?? (this.trusted ? this.#proxies.clientOf(this) : this.peer)
   }
 }

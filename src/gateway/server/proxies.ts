@@ -1,32 +1,26 @@
-import { BlockList, isIP } from 'node:net'
-
-const family = (address: string) => (isIP(address) === 6 ? 'ipv6' : 'ipv4')
+import { IpRanges } from '../routing/ip.ts'
+import { type Arrival, clientBehind } from '../routing/real-ip.ts'
 
 /** The proxies in front of the gateway, whose account of a request is believed. */
 export class TrustedProxies {
-  readonly #ranges: BlockList | undefined
-  /** A check costs microseconds, and a connection asks again with every request. */
-  readonly #byConnection = new WeakMap<object, boolean>()
+  readonly #ranges: IpRanges
+  /** A connection asks again with every request. Absent if there are no proxies. */
+  readonly #byConnection: WeakMap<object, boolean> | undefined
 
   constructor(ranges: readonly string[]) {
-    if (ranges.length === 0) return
-    this.#ranges = new BlockList()
-    for (const range of ranges) {
-      const [address = '', bits] = range.split('/')
-      if (bits) this.#ranges.addSubnet(address, Number(bits), family(address))
-      else this.#ranges.addAddress(address, family(address))
-    }
+    this.#ranges = new IpRanges(ranges)
+    if (ranges.length > 0) this.#byConnection = new WeakMap()
   }
 
-  has(address: string): boolean {
-    return !!this.#ranges && isIP(address) !== 0 && this.#ranges.check(address, family(address))
+  clientOf(arrival: Arrival): string {
+    return clientBehind(this.#ranges, arrival, 'x-forwarded-for', true)
   }
 
   hasPeer(connection: object, address: string): boolean {
-    if (!this.#ranges) return false
+    if (!this.#byConnection) return false
     let trusted = this.#byConnection.get(connection)
     if (trusted === undefined) {
-      trusted = this.has(address)
+      trusted = this.#ranges.has(address)
       this.#byConnection.set(connection, trusted)
     }
     return trusted

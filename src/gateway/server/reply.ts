@@ -49,6 +49,12 @@ export class Reply implements Recipient {
     return this.#over
   }
 
+  /** A body of unstated length ends with the connection. */
+  get #unchunked(): boolean {
+    const { httpVersion } = this.#request.message
+    return httpVersion === '1.0' || (httpVersion === '1.1' && this.#plan?.route.chunked === false)
+  }
+
   /** Tells a client that asked first to send its body. */
   invite(): void {
     if (this.#request.header('expect') && this.#request.message.httpVersion !== '1.0') this.#response.writeContinue()
@@ -106,8 +112,8 @@ export class Reply implements Recipient {
   drop(): void {
     const { message, scheme } = this.#request
     this.#over = true
-    // To an HTTP/1.0 client an orderly close is the end of the body.
-    if (this.status && message.httpVersion === '1.0' && scheme === 'http') message.socket.resetAndDestroy()
+    // Without chunks, an orderly close is the end of the body.
+    if (this.status && this.#unchunked && scheme === 'http') message.socket.resetAndDestroy()
     else this.#response.destroy('stream' in message ? new Error('The response was cut short') : undefined)
   }
 
@@ -130,10 +136,11 @@ export class Reply implements Recipient {
     const headers = this.#plan?.responseHeaders(this.#request, head, fromUpstream) ?? [...head.headers]
     // Last, or Node would encode the bytes of a Content-Disposition after it again.
     if (length !== undefined) headers.push('content-length', String(length))
-    else if (trailer && hasBody(method, status) && message.httpVersion !== '1.0') headers.push('trailer', trailer)
+    else if (trailer && hasBody(method, status) && !this.#unchunked) headers.push('trailer', trailer)
     try {
       if ('stream' in message) this.#response.writeHead(status, joinRepeats(headers))
       else {
+        if (length === undefined && this.#unchunked) this.#response.useChunkedEncodingByDefault = false
         if (this.#server.draining) this.#response.shouldKeepAlive = false
         this.#response.writeHead(status, head.statusText, headers)
       }
