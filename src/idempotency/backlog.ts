@@ -10,8 +10,9 @@ const PATIENCE_MS = 60 * 60_000
 const WRITE_TIMEOUT_MS = 5000
 const MAX_PAUSE_MS = 500
 const MAX_ENTRIES = 10_000
+const MAX_AT_ONCE = 256
 
-/** Writes that a store missed. They are tried one at a time, so that a store in trouble sees no storm. */
+/** Writes that a store missed. While it fails they are tried one at a time, so that it sees no storm. */
 export class Backlog {
   readonly #entries: PendingWrite[] = []
   #draining = false
@@ -30,19 +31,29 @@ export class Backlog {
   async #drain() {
     this.#draining = true
     let failures = 0
-    for (let entry = this.#entries.shift(); entry; entry = this.#entries.shift()) {
-      try {
-        await within(WRITE_TIMEOUT_MS, entry.write())
-        failures = 0
-        entry.done(true)
-      } catch {
-        // Moved back, so that one write which can never succeed does not block the rest.
-        if (performance.now() < entry.giveUpAt) this.#entries.splice(++failures, 0, entry)
-        else entry.done(false)
-        const pauseMs = Math.random() * Math.min(MAX_PAUSE_MS, 25 * 2 ** failures)
-        await new Promise((resume) => setTimeout(resume, pauseMs).unref())
-      }
+    let atOnce = 1
+    while (this.#entries.length > 0) {
+      const missed = (await Promise.all(this.#entries.splice(0, atOnce).map(tryOnce))).flat()
+      failures = missed.length > 0 ? failures + 1 : 0
+      atOnce = missed.length > 0 ? 1 : Math.min(MAX_AT_ONCE, atOnce * 16)
+      if (missed.length === 0) continue
+      // Moved back, so that one write which can never succeed does not block the rest.
+      this.#entries.splice(failures, 0, ...missed)
+      const pauseMs = Math.random() * Math.min(MAX_PAUSE_MS, 25 * 2 ** failures)
+      await new Promise((resume) => setTimeout(resume, pauseMs).unref())
     }
     this.#draining = false
   }
+}
+
+/** Gives the entry back if it is to be tried again. */
+async function tryOnce(entry: PendingWrite): Promise<PendingWrite[]> {
+  try {
+    await within(WRITE_TIMEOUT_MS, entry.write())
+    entry.done(true)
+  } catch {
+    if (performance.now() < entry.giveUpAt) return [entry]
+    entry.done(false)
+  }
+  return []
 }

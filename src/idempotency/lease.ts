@@ -1,14 +1,18 @@
-import { Backlog } from './backlog.ts'
+import { classifyError } from '../failures/classify-error.ts'
 import type { KeySettings } from './options.ts'
-import type { Claim, KeyRecord, SqlClient, Store, Transaction } from './store.ts'
+import type { Claim, KeyRecord } from './store.ts'
+import { linkTo } from './store-link.ts'
 import { within } from './within.ts'
 
-/** `in-doubt`: the connection failed during a commit, which either happened whole or not at all. */
-export type Ending = 'done' | 'rolled-back' | 'in-doubt'
+/**
+ * - `conflict`: the transaction lost a race, and was rolled back.
+ * - `in-doubt`: its connection failed, so it committed either whole or not at all.
+ */
+export type Ending = 'done' | 'rolled-back' | 'conflict' | 'in-doubt'
 
 /** A claim that won. None of its methods rejects. */
 export interface Lease {
-  transaction?: SqlClient
+  transaction?: { readonly client: unknown; readonly conflict: unknown }
   finish(value: string): Promise<Ending>
   release(): Promise<void>
   /** Leaves the outcome unknown. */
@@ -18,37 +22,31 @@ export interface Lease {
 /** One try at a claim: the lease if it won, or else what is in the way. Rejects if the store is down. */
 export type Claimed = { lease: Lease } | { lease?: undefined; record: KeyRecord | undefined }
 
-const backlogs = new WeakMap<Store, Backlog>()
-
-function backlogOf(store: Store): Backlog {
-  const backlog = backlogs.get(store) ?? new Backlog()
-  backlogs.set(store, backlog)
-  return backlog
-}
-
-const ignore = () => {}
-
-export async function claimWithLease(settings: KeySettings, id: string, claim: Claim): Promise<Claimed> {
+export async function claimWithLease(settings: KeySettings, id: string, claim: Required<Claim>): Promise<Claimed> {
   const { store, storeTimeoutMs, leaseMs, ttlMs, onError } = settings
   const { owner } = claim
+  const link = linkTo(store)
   const release = () => store.release(id, owner)
   const abandon = () => store.renew(id, owner, 0)
 
-  const claiming = store.claim(id, claim)
-  const record = await within(storeTimeoutMs, claiming).catch((error) => {
+  let claiming: Promise<KeyRecord | undefined> | undefined
+  try {
+    const record = await link.claim(settings, claim.giveUpAt, () => (claiming = store.claim(id, claim)))
+    if (record?.owner !== owner) return { record }
+  } catch (error) {
     // The claim may land all the same, and would leave an unknown outcome for work that never began.
     // One that took the place of an unknown outcome must leave it unknown.
     const undo = claim.replacing ? abandon : release
-    const undoLater = () => backlogOf(store).add(undo, { urgent: false })
-    claiming.then(
+    const undoLater = () => link.backlog.add(undo, { urgent: false })
+    const undone = claiming?.then(
       (late) => late?.owner === owner && undo().catch(undoLater),
-      (failure) => failure?.code !== 'ECONNREFUSED' && undoLater(),
+      (failure) => classifyError(failure)?.outcome !== 'not-sent' && undoLater(),
     )
+    if (undone) link.owe(undone)
     throw error
-  })
-  if (record?.owner !== owner) return { record }
+  }
 
-  const stopRenewing = heartbeat(settings, () => store.renew(id, owner, leaseMs), ignore)
+  const stopRenewing = keepRenewing(settings, () => store.renew(id, owner, leaseMs))
 
   /** Waits for the store briefly. After that the caller gets its answer, and the write is tried in the background. */
   async function end(write: () => Promise<unknown>) {
@@ -57,12 +55,12 @@ export async function claimWithLease(settings: KeySettings, id: string, claim: C
       stopRenewing()
     } catch (cause) {
       onError(new Error(`The outcome of key ${id} is not recorded yet; still trying`, { cause }))
-      backlogOf(store)
-        .add(write, { urgent: true })
-        .then((recorded) => {
+      link.owe(
+        link.backlog.add(write, { urgent: true }).then((recorded) => {
           stopRenewing()
           if (!recorded) onError(new Error(`Gave up recording key ${id}; its outcome will be unknown`))
-        })
+        }),
+      )
     }
   }
 
@@ -75,59 +73,43 @@ export async function claimWithLease(settings: KeySettings, id: string, claim: C
     lease: {
       finish: (value) => end(() => finish(value)).then(() => 'done'),
       release: () => end(release),
-      abandon: () => end(abandon),
+      // A renewal that landed after it would undo it.
+      abandon: () =>
+        within(storeTimeoutMs, stopRenewing())
+          .catch(onError)
+          .then(() => end(abandon)),
     },
   }
 }
 
-export async function claimInTransaction(settings: KeySettings, id: string, claim: Claim): Promise<Claimed> {
-  const { store, storeTimeoutMs, leaseMs, ttlMs, onError } = settings
-  const beginning = store.begin?.(leaseMs) as Promise<Transaction>
-  const claiming = beginning.then((transaction) => transaction.claim(id, claim))
-  const record = await within(storeTimeoutMs, claiming).catch((error) => {
-    beginning.then((transaction) => transaction.rollback(), ignore)
-    throw error
-  })
-  const transaction = await beginning
-  const rollback = () => within(storeTimeoutMs, transaction.rollback()).catch(onError)
-  if (record?.owner !== claim.owner) {
-    await rollback()
-    return { record }
-  }
+/** Returns a function that stops the renewals, and resolves when none is on its way. */
+function keepRenewing(settings: KeySettings, renew: () => Promise<unknown>): () => Promise<unknown> {
+  let stopped = false
+  let missed = false
+  let latest: Promise<unknown> = Promise.resolve()
+  const tryAgain = async () => stopped || renew()
 
-  const stopKeepingAlive = heartbeat(settings, () => transaction.keepAlive(), rollback)
-  function release() {
-    stopKeepingAlive()
-    return rollback()
+  // A renewal that fails goes through as soon as the store is back, before anyone takes this process for dead.
+  function onMissed() {
+    if (missed) return
+    missed = true
+    const { backlog } = linkTo(settings.store)
+    backlog.add(tryAgain, { urgent: false }).then(() => (missed = false))
   }
-
-  return {
-    lease: {
-      transaction: transaction.client,
-      release,
-      abandon: release,
-      async finish(value) {
-        stopKeepingAlive()
-        try {
-          // The commit also runs the handler's deferred triggers, so it has longer than a store's own write.
-          const committing = transaction.commit(id, claim.owner, value, ttlMs)
-          if (await within(Math.max(leaseMs, storeTimeoutMs), committing)) return 'done'
-          onError(new Error(`The transaction of key ${id} had failed or ended before its work did; nothing is kept`))
-          return 'rolled-back'
-        } catch (error) {
-          onError(error)
-          return 'in-doubt'
-        }
-      },
-    },
+  function stop() {
+    stopped = true
+    stopBeating()
+    return latest
   }
+  const stopBeating = heartbeat(settings, () => (latest = renew().catch(onMissed)), stop)
+  return stop
 }
 
 /** Beats three times a lease, so one may be lost. Work that never ends would otherwise hold its key for ever. */
-function heartbeat({ leaseMs, maxRunMs, onError }: KeySettings, beat: () => Promise<unknown>, overdue: () => void) {
+export function heartbeat({ leaseMs, maxRunMs, onError }: KeySettings, beat: () => void, overdue: () => void) {
   const stopAt = performance.now() + maxRunMs
   const timer = setInterval(() => {
-    if (performance.now() < stopAt) return beat().catch(ignore)
+    if (performance.now() < stopAt) return beat()
     clearInterval(timer)
     onError(new Error(`Keyed work has not ended within maxRunMs (${maxRunMs}), and is taken for dead`))
     return overdue()

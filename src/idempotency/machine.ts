@@ -1,19 +1,37 @@
 import { randomUUID } from 'node:crypto'
 import { currentRequest } from '../guard/current.ts'
-import { claimInTransaction, claimWithLease, type Ending, type Lease } from './lease.ts'
+import { timeLeft } from '../scope/context.ts'
+import type { TransactionOf } from '../sql/database.ts'
+import type { SqlClient } from '../sql/libraries/pg.ts'
+import { type Claimed, claimWithLease, type Ending, type Lease } from './lease.ts'
 import type { KeySettings } from './options.ts'
 import { decode, deriveKey, encode, idOf, type Result, type Started } from './record.ts'
-import type { SqlClient } from './store.ts'
+import { linkTo } from './store-link.ts'
+import { claimInTransaction } from './transaction-lease.ts'
+
+declare global {
+  namespace Stormless {
+    /**
+     * Declare `db` here to give `req.idempotency.transaction` that library's type.
+     *
+     * @example
+     * declare global { namespace Stormless { interface Register { db: typeof prisma } } }
+     */
+    interface Register {}
+  }
+}
+
+type RegisteredTransaction = Stormless.Register extends { db: infer Db } ? TransactionOf<Db> : SqlClient
 
 /** Given to work that runs under a key. */
-export interface KeyHandle {
+export interface KeyHandle<Tx = unknown> {
   key: string
   /** A key for one of this work's own outgoing writes. A rerun gets the same one. */
   deriveKey(step: string): string
   /** Says that nothing has happened, so the result is not kept and the key can be used again. */
   release(): void
-  /** With `transaction: true`: queries that commit together with the key's record. */
-  readonly transaction: SqlClient
+  /** With `transaction: true`: the store's library's own transaction, which commits together with the key's record. */
+  readonly transaction: unknown extends Tx ? RegisteredTransaction : Tx
 }
 
 /** Work whose process died, or stalled, before its result was recorded. */
@@ -48,13 +66,20 @@ export function unknownOutcome(id: string, { key, request, at }: Started): Unkno
 export async function admit(settings: KeySettings, work: KeyedWork): Promise<KeyDecision> {
   const { key, fingerprint, request } = work
   const id = idOf(work.scope, key)
-  const value = encode({ fingerprint, started: { key, request, at: Date.now() } })
+  const { leaseMs, storeTimeoutMs } = settings
+  const value = encode({ fingerprint, started: { key, request, at: Date.now(), leaseMs } })
   const claim = settings.transaction ? claimInTransaction : claimWithLease
-  const tryClaim = (replacing?: string) =>
-    claim(settings, id, { owner: randomUUID(), value, leaseMs: settings.leaseMs, replacing })
+  const tryClaim = (replacing = '') =>
+    claim(settings, id, {
+      owner: randomUUID(),
+      value,
+      leaseMs,
+      replacing,
+      giveUpAt: performance.now() + storeTimeoutMs,
+    })
 
   try {
-    const first = await tryClaim()
+    const first = await claimPatiently(settings, tryClaim)
     if (first.lease) return { kind: 'run', run: new KeyedRun(settings, work, id, first.lease) }
     const { record } = first
     if (!record) return { kind: 'refused', reason: 'running' }
@@ -82,6 +107,30 @@ export async function admit(settings: KeySettings, work: KeyedWork): Promise<Key
   }
 }
 
+/** Long enough for a driver to reconnect, and for a missed renewal to be tried again. */
+const COMEBACK_MS = 3000
+const LOOK_EVERY_MS = 200
+
+/**
+ * A lease also runs out when the store is away, and then its owner is alive and about to renew it. So a record counts as
+ * unknown only once the store has been answering for a while. If that is not yet so, this waits and looks again.
+ */
+async function claimPatiently(settings: KeySettings, tryClaim: () => Promise<Claimed>): Promise<Claimed> {
+  const link = linkTo(settings.store)
+  let since = Infinity
+  for (;;) {
+    const claimed = await tryClaim()
+    link.heard(settings)
+    if (claimed.lease || claimed.record?.state !== 'unknown') return claimed
+    const { leaseMs = settings.leaseMs } = decode(claimed.record.value).started as Started
+    since = Math.min(since, link.answeringSince)
+    const waitMs = since + Math.min(COMEBACK_MS, 3 * leaseMs) - performance.now()
+    if (waitMs <= 0) return claimed
+    if (waitMs > timeLeft()) return { record: { ...claimed.record, state: 'running' } }
+    await new Promise((resume) => setTimeout(resume, Math.min(waitMs, LOOK_EVERY_MS)))
+  }
+}
+
 /** Work that holds its key. It must be ended by one call of `settle`, `cancel` or `abandon`. */
 export class KeyedRun {
   readonly handle: KeyHandle
@@ -102,7 +151,7 @@ export class KeyedRun {
       release: () => {
         this.#released = true
       },
-      transaction: lease.transaction ?? NO_TRANSACTION,
+      transaction: (lease.transaction?.client ?? NO_TRANSACTION) as RegisteredTransaction,
     }
   }
 
@@ -114,7 +163,7 @@ export class KeyedRun {
   async settle(result: Result, failed: boolean): Promise<Ending> {
     if (this.keeps(failed)) return this.#lease.finish(encode({ fingerprint: this.#fingerprint, result }))
     await this.cancel()
-    return 'done'
+    return failed && this.#lease.transaction?.conflict ? 'conflict' : 'done'
   }
 
   /** Frees the key: the work never began. */

@@ -1,14 +1,17 @@
 import { BOOLEAN, FUNCTION, type Rule } from '../base/check.ts'
 import { DAY_MS } from '../base/clock.ts'
+import { ISOLATION, type Isolation } from '../sql/port.ts'
 import type { Store } from './store.ts'
 
 /** Options of both `idempotency()` and `runOnce()`. */
-export interface KeyOptions {
-  store: Store
+export interface KeyOptions<Tx = unknown> {
+  store: Store<Tx>
   /** The work is safe to run again, so a failure or a crash frees the key. */
   rerun?: boolean
   /** Commits the work's writes and the key's record together. Needs `postgresStore`. */
   transaction?: boolean
+  /** The level of that transaction. Default: the database's. */
+  isolation?: Isolation
   /** How long a result is kept. Default 24 hours. */
   ttlMs?: number
   /** How long after its process dies that work counts as running. Default 10 000. */
@@ -23,7 +26,7 @@ export interface KeyOptions {
   onError?(error: unknown): void
 }
 
-export type KeySettings = Required<KeyOptions>
+export type KeySettings = Required<Omit<KeyOptions, 'isolation'>> & Pick<KeyOptions, 'isolation'>
 
 const wholeUpTo = (max: number): Rule => [
   `a whole number from 1 to ${max}`,
@@ -42,6 +45,7 @@ export const KEY_RULES: Record<keyof KeyOptions, Rule> = {
   ],
   rerun: BOOLEAN,
   transaction: BOOLEAN,
+  isolation: ISOLATION,
   ttlMs: wholeUpTo(10 * 366 * DAY_MS),
   leaseMs: TIMER_MS,
   maxRunMs: TIMER_MS,
@@ -61,11 +65,14 @@ export function logSparingly(error: unknown): void {
 
 export function keySettings(options: KeyOptions): KeySettings {
   if (!options.store) throw new TypeError('Option `store` is required, such as postgresStore(pool)')
-  if (options.transaction && !options.store.begin) throw new TypeError('transaction: true needs postgresStore(pool)')
+  if (options.transaction && !options.store.transactions)
+    throw new TypeError('transaction: true needs postgresStore(db)')
+  if (options.isolation && !options.transaction) throw new TypeError('Option `isolation` needs transaction: true')
   return {
     store: options.store,
     rerun: options.rerun ?? false,
     transaction: options.transaction ?? false,
+    isolation: options.isolation,
     ttlMs: options.ttlMs ?? DAY_MS,
     leaseMs: options.leaseMs ?? 10_000,
     maxRunMs: options.maxRunMs ?? 15 * 60_000,

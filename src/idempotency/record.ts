@@ -18,6 +18,8 @@ export interface Started {
   request?: string | undefined
   /** Milliseconds since 1970. */
   at: number
+  /** Absent in records of version 0.1. */
+  leaseMs?: number
 }
 
 /** The value of a record. */

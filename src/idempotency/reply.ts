@@ -26,6 +26,7 @@ const PROBLEMS = {
   'caller-missing': [400, 'A request with an Idempotency-Key must say who is calling'],
   'request-too-large': [413, 'The body is too large for a request with an Idempotency-Key'],
   running: [409, 'A request with this Idempotency-Key is still running', LATER],
+  conflict: [409, 'This request lost a race in the database, and nothing that it wrote was kept. Send it again', LATER],
   mismatch: [422, 'This Idempotency-Key was used for a different request'],
   'not-kept': [410, 'This request was carried out, but its response was too large to keep', NEVER],
   'outcome-unknown': [500, 'This request was interrupted, and may or may not have taken effect', NEVER],

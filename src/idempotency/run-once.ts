@@ -6,7 +6,7 @@ import { canonicalJson, digest, type Result } from './record.ts'
 
 type Reconciled<T> = { value: T } | 'rerun' | undefined
 
-export type RunOnceOptions<T> = KeyOptions & {
+export type RunOnceOptions<T, Tx = unknown> = KeyOptions<Tx> & {
   /** What the key is unique within, such as a queue or a webhook's sender. */
   scope: string
   key: string
@@ -25,6 +25,7 @@ const MESSAGES = {
   failed: 'ran before and threw',
   'not-kept': 'ran before, but its value was too large to keep, or was not JSON',
   'rolled-back': 'had a failed statement in its transaction, so nothing was committed',
+  conflict: 'kept losing races with other transactions, so nothing was committed',
   'in-doubt': 'may not have been committed. Try again with the same key',
 } satisfies Record<KeyRefusal, string> & Record<string, string>
 
@@ -43,7 +44,7 @@ export class IdempotencyError extends Error {
   constructor(reason: keyof typeof MESSAGES, cause?: unknown) {
     super(`The work ${MESSAGES[reason]}${cause instanceof Error ? `: ${cause.message}` : ''}`, { cause })
     this.reason = reason
-    this.retryable = ['running', 'store-down', 'rolled-back', 'in-doubt'].includes(reason)
+    this.retryable = ['running', 'store-down', 'rolled-back', 'conflict', 'in-doubt'].includes(reason)
   }
 }
 
@@ -57,7 +58,10 @@ const RULES = { ...KEY_RULES, scope: TEXT, key: TEXT, input: ANYTHING, reconcile
  * @example
  * await runOnce({ store, scope: 'payouts', key: message.id, rerun: false }, () => bank.pay(message.body))
  */
-export async function runOnce<T>(options: RunOnceOptions<T>, work: (handle: KeyHandle) => T | Promise<T>): Promise<T> {
+export async function runOnce<T, Tx = unknown>(
+  options: RunOnceOptions<T, Tx>,
+  work: (handle: KeyHandle<Tx>) => T | Promise<T>,
+): Promise<T> {
   checkOptions(options, RULES)
   const { scope, key, input, reconcile } = options
   if (!scope || !key) throw new TypeError(`Option \`${scope ? 'key' : 'scope'}\` is required`)
@@ -83,7 +87,7 @@ export async function runOnce<T>(options: RunOnceOptions<T>, work: (handle: KeyH
   const { run } = admission
   let value: T
   try {
-    value = await work(run.handle)
+    value = await work(run.handle as KeyHandle<Tx>)
   } catch (error) {
     const message = error instanceof Error ? error.message : 'a value that is not an Error'
     await run.settle({ kind: 'error', message: String(message).slice(0, 1000) }, true)

@@ -1,3 +1,6 @@
+import type { OpenTransaction } from '../sql/open-transaction.ts'
+import type { Isolation } from '../sql/port.ts'
+
 /** What a store holds under one id. */
 export interface KeyRecord {
   /** `unknown` is a record that is not finished and whose lease has run out. */
@@ -13,7 +16,9 @@ export interface Claim {
   value: string
   leaseMs: number
   /** The owner of an `unknown` record that this claim may take the place of. */
-  replacing?: string | undefined
+  replacing?: string
+  /** When the request stops waiting, by `performance.now()`. After that a store may skip the claim, and give `undefined`. */
+  giveUpAt?: number
 }
 
 /**
@@ -21,7 +26,7 @@ export interface Claim {
  * whose time is up counts as absent and must be removed in the end; an unfinished one never expires.
  * `storeConformance` from `stormless/testing` checks an implementation.
  */
-export interface Store {
+export interface Store<Tx = unknown> {
   /**
    * Writes the claim if the id is free, and returns the record that is there afterwards: the claim won if the owner is
    * its own. `undefined` means that another claim holds the id but cannot be read yet.
@@ -38,33 +43,28 @@ export interface Store {
   unknown(): Promise<string[]>
   /** Connects, prepares and checks the store, which otherwise happens on first use. */
   ready?(): Promise<void>
-  /** Opens a transaction, which the database ends if it hears nothing for `leaseMs`. Needed for `transaction: true`. */
-  begin?(leaseMs: number): Promise<Transaction>
+  /** Needed for `transaction: true`. */
+  transactions?: KeyTransactions<Tx>
 }
 
-export interface SqlResult<Row> {
-  rows: Row[]
-  rowCount: number | null
-  command: string
-}
-
-/** `query` as in the pg package. */
-export interface SqlClient {
-  query<Row = Record<string, unknown>>(text: string, values?: unknown[]): Promise<SqlResult<Row>>
+export interface KeyTransactions<Tx> {
+  /** How many may be open at once. */
+  limit: number
+  begin(isolation: Isolation | undefined): Promise<KeyTransaction<Tx>>
 }
 
 /** One database transaction that holds both a claim and the handler's writes. */
-export interface Transaction extends Pick<Store, 'claim'> {
-  client: SqlClient
+export interface KeyTransaction<Tx> extends Pick<OpenTransaction, 'conflict' | 'rollback'> {
+  client: Tx
+  /** As the store's. From then on the database ends the transaction if it hears nothing for the length of the lease. */
+  claim: Store['claim']
   keepAlive(): Promise<void>
-  /** Finishes the record and commits. False if the transaction had failed or ended, so that nothing was committed. */
+  /** Finishes the record and commits. False if the transaction had ended, so that nothing was committed. */
   commit(id: string, owner: string, value: string, ttlMs: number): Promise<boolean>
-  /** Never rejects, and does nothing once the transaction has ended. */
-  rollback(): Promise<void>
 }
 
 /** A store that can be checked at start-up. */
-export type ReadyStore = Store & Required<Pick<Store, 'ready'>>
+export type ReadyStore<Tx = unknown> = Store<Tx> & Required<Pick<Store, 'ready'>>
 
 /** The version of records and of table layouts. Every later release must go on reading version 1. */
 export const FORMAT = 1

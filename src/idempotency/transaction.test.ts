@@ -71,7 +71,8 @@ for (const bounced of [false, true]) {
       ['throws', () => Promise.reject(new Error('boom')), { message: 'boom' }],
       ['swallows an SQL error', (tx) => tx.query('SELECT 1/0').catch(() => {}), { reason: 'rolled-back' }],
       ['rolls back by itself', (tx) => tx.query('ROLLBACK'), { reason: 'rolled-back' }],
-      ['breaks a deferred constraint', (tx) => tx.query('INSERT INTO charges VALUES (1)'), { retryable: true }],
+      ['breaks a deferred constraint', (tx) => tx.query('INSERT INTO charges VALUES (1)'), { reason: 'rolled-back' }],
+      ['commits by itself', (tx) => tx.query('COMMIT'), { message: expect.stringMatching('Do not send COMMIT') }],
       [
         'loses its connection',
         (tx) => tx.query('SELECT pg_terminate_backend(pg_backend_pid())').catch(() => {}),
@@ -93,8 +94,8 @@ for (const bounced of [false, true]) {
     })
 
     test('the database ends the transaction of a process that has gone silent', async () => {
-      const silent = await store.begin(60_000)
-      await charge({ transaction: silent.client })
+      const silent = await store.transactions.begin()
+      await silent.claim('id', { owner: 'o', value: '{}', leaseMs: 60_000 })
       const { rows } = await silent.client.query('SHOW idle_in_transaction_session_timeout')
       expect(Object.values(rows[0])).toEqual(['1min'])
       await silent.rollback()

@@ -1,172 +1,144 @@
-import { checkOptions, TEXT } from '../base/check.ts'
+import { COUNT, checkOptions, TEXT } from '../base/check.ts'
 import { TIMER_MS } from '../idempotency/options.ts'
-import {
-  type Claim,
-  checkFormat,
-  type KeyRecord,
-  type ReadyStore,
-  type SqlClient,
-  type SqlResult,
-  type Transaction,
-} from '../idempotency/store.ts'
-import { statements } from './postgres-sql.ts'
+import { type Claim, checkFormat, type KeyRecord, type KeyTransaction, type ReadyStore } from '../idempotency/store.ts'
+import { databaseOf, type SqlLibrary, type TransactionOf } from '../sql/database.ts'
+import { isConflict, sqlState } from '../sql/errors.ts'
+import { begin, type OpenTransaction } from '../sql/open-transaction.ts'
+import type { Query } from '../sql/port.ts'
+import { batched } from './batch.ts'
+import { type Statements, statements } from './postgres-sql.ts'
 import { type SweepOptions, sweeper, tableName, untilDone } from './upkeep.ts'
-
-interface PooledClient extends SqlClient {
-  release(destroy?: boolean): void
-  on(event: 'error', listener: () => void): unknown
-  off(event: 'error', listener: () => void): unknown
-}
-
-/** The part of a `pg.Pool` that the store uses. */
-export interface PostgresPool extends SqlClient {
-  connect(): Promise<PooledClient>
-  options?: { max?: number | undefined }
-}
 
 export interface PostgresStoreOptions extends SweepOptions {
   /** Default `stormless_keys`, in the connection's current schema. Made on first use. */
   table?: string
+  /** The size of the pool under Kysely or Prisma, which do not tell it. Default 10, as pg's. */
+  poolSize?: number
 }
-
-interface Borrowed {
-  connection: PooledClient
-  /** Lets the next transaction have a connection. */
-  passOn(): void
-}
-
-type Statements = ReturnType<typeof statements>
 
 const UNDEFINED_TABLE = '42P01'
-const IN_FAILED_TRANSACTION = '25P02'
-const codeOf = (error: unknown) => (error as { code?: string } | undefined)?.code
-const ignore = () => {}
+// Each claim takes a lock, and by default PostgreSQL sets aside room for 64 in a transaction.
+const BATCHES = { inFlight: 2, items: 64 }
+const CONFLICT_TRIES = 3
 
 /**
- * Keeps keys in PostgreSQL 11 or later. The only store that offers `transaction: true`.
+ * Keeps keys in PostgreSQL 11 or later, through a pg.Pool, Knex, Kysely, Drizzle or Prisma. The only store that offers
+ * `transaction: true`.
  *
  * @example
  * const store = postgresStore(new pg.Pool({ connectionString }))
  */
-export function postgresStore(pool: PostgresPool, options: PostgresStoreOptions = {}): ReadyStore {
-  if (typeof pool?.query !== 'function') throw new TypeError('postgresStore needs a pg.Pool')
-  // Only a client has this method.
-  if ('setTypeParser' in pool) {
-    throw new TypeError('postgresStore needs a pg.Pool. On a single client, any ROLLBACK could take a record with it')
-  }
-  checkOptions(options, { table: TEXT, sweepMs: TIMER_MS })
+export function postgresStore<Db extends SqlLibrary>(
+  db: Db,
+  options: PostgresStoreOptions = {},
+): ReadyStore<TransactionOf<Db>> {
+  const database = databaseOf('postgresStore', db)
+  checkOptions(options, { table: TEXT, sweepMs: TIMER_MS, poolSize: COUNT })
+  const { poolSize = database.poolSize ?? 10 } = options
   const table = tableName(options.table)
   const sql = statements(table)
 
   // Reading comes first, so a role that may not create tables can use ones made for it.
   const prepare = untilDone(async () => {
-    const { rows } = await pool.query(sql.format).catch(async (error) => {
-      if (codeOf(error) !== UNDEFINED_TABLE) throw error
-      await pool.query(sql.create)
-      return pool.query(sql.format)
+    const readFormat = () => database.query<{ version: number }>(sql.format)
+    const [format] = await readFormat().catch((error) => {
+      if (sqlState(error) !== UNDEFINED_TABLE) throw error
+      return database.query(sql.create).then(readFormat)
     })
-    checkFormat(rows[0]?.version, `The table ${table}`)
+    checkFormat(format?.version, `The table ${table}`)
   })
-  const keepSweeping = sweeper(async () => (await pool.query(sql.sweep)).rowCount ?? 0, options.sweepMs)
+  const keepSweeping = sweeper(async () => (await database.query(sql.sweep)).length, options.sweepMs)
   const ready = () => prepare().then(keepSweeping)
-  const db: SqlClient = { query: (statement, values) => ready().then(() => pool.query(statement, values)) }
-  const connect = leavingOneFree(pool)
+
+  // Two batches can deadlock, or conflict where SERIALIZABLE is the default. The loser has changed nothing.
+  async function query<Row>(text: string, values?: string[]): Promise<Row[]> {
+    await ready()
+    for (let tries = 1; ; tries++) {
+      try {
+        return await database.query<Row>(text, values)
+      } catch (error) {
+        if (tries === CONFLICT_TRIES || !isConflict(error)) throw error
+      }
+    }
+  }
+
+  const claim = batched(BATCHES, (claims: IdAndClaim[]) => ready().then(() => claimAll(query, sql, claims)))
+  const writer = (statement: (count: number) => string) =>
+    batched(BATCHES, (writes: OwnersWrite[]) => writeAll(query, statement(writes.length), writes))
+  const [renew, finish, release] = [writer(sql.renew), writer(sql.finish), writer(sql.release)]
 
   return {
     ready,
-    claim: (id, claim) => claimOn(db, sql, id, claim),
-    renew: (...values) => db.query(sql.renew, values).then(changedOne),
-    finish: (...values) => db.query(sql.finish, values).then(changedOne),
-    release: (...values) => db.query(sql.release, values).then(ignore),
-    read: async (id) => (await db.query<KeyRecord>(sql.read, [id])).rows[0],
-    unknown: async () => (await db.query<{ id: string }>(sql.unknown)).rows.map((row) => row.id),
-    begin: (leaseMs) => ready().then(async () => begin(await connect(), sql, leaseMs)),
-  }
-}
-
-/** If transactions took every connection, handlers that also query the pool would wait for each other for ever. */
-function leavingOneFree(pool: PostgresPool): () => Promise<Borrowed> {
-  let free = Math.max(1, (pool.options?.max ?? Infinity) - 1)
-  const waiting: (() => void)[] = []
-  const passOn = () => (waiting.length > 0 ? waiting.shift()?.() : free++)
-
-  return async () => {
-    if (free > 0) free--
-    else await new Promise<void>((resume) => waiting.push(resume))
-    try {
-      return { connection: await pool.connect(), passOn }
-    } catch (error) {
-      passOn()
-      throw error
-    }
-  }
-}
-
-const changedOne = (result: SqlResult<unknown>) => result.rowCount === 1
-
-async function claimOn(db: SqlClient, sql: Statements, id: string, { owner, value, leaseMs, replacing = '' }: Claim) {
-  return (await db.query<KeyRecord>(sql.claim, [id, owner, value, leaseMs, replacing])).rows[0]
-}
-
-async function begin({ connection, passOn }: Borrowed, sql: Statements, leaseMs: number): Promise<Transaction> {
-  let open = true
-  // A checked-out connection that breaks emits an error, which would end the process. Its queries fail as well.
-  connection.on('error', ignore)
-
-  const client: SqlClient = {
-    query(...args) {
-      // By now the connection may be in another request's transaction.
-      if (!open) return Promise.reject(new Error("This key's transaction has ended. Finish all queries, then answer."))
-      return connection.query(...args)
+    claim: (id, each) => claim({ id, ...each }),
+    renew: (id, owner, leaseMs) => renew({ id, owner, ms: `${leaseMs}` }),
+    finish: (id, owner, value, ttlMs) => finish({ id, owner, value, ms: `${ttlMs}` }),
+    release: (id, owner) => release({ id, owner }).then(() => {}),
+    read: async (id) => (await query<KeyRecord>(sql.read, [id]))[0],
+    unknown: async () => (await query<{ id: string }>(sql.unknown)).map((row) => row.id),
+    transactions: {
+      // If transactions took every connection, handlers that also query the pool would wait for each other for ever.
+      limit: Math.max(1, poolSize - 1),
+      begin: (isolation) => ready().then(async () => withKey(await begin(database, isolation), sql)),
     },
   }
+}
 
-  async function end(statement: 'COMMIT' | 'ROLLBACK'): Promise<boolean> {
-    let broken = true
-    try {
-      const { command } = await connection.query(statement)
-      broken = false
-      // COMMIT of a failed transaction does not throw: it answers ROLLBACK.
-      return command === 'COMMIT'
-    } finally {
-      connection.release(broken)
-      passOn()
-      if (!broken) connection.off('error', ignore)
-    }
+type IdAndClaim = Claim & { id: string }
+
+async function claimAll(query: Query, sql: Statements, claims: IdAndClaim[]): Promise<(KeyRecord | undefined)[]> {
+  // A statement can write a row only once, so one claim stands for its duplicates.
+  const byId = new Map<string, IdAndClaim>()
+  const now = performance.now()
+  for (const claim of claims) {
+    const { id, replacing, giveUpAt = Infinity } = claim
+    if (now < giveUpAt && (replacing || !byId.has(id))) byId.set(id, claim)
   }
+  if (byId.size === 0) return []
+  const sent = [...byId.values()]
+  const replacing = Object.fromEntries(sent.filter((claim) => claim.replacing).map((each) => [each.id, each.replacing]))
+  const values = sent.flatMap(({ id, owner, value, leaseMs }) => [id, owner, value, `${leaseMs}`])
+  const rows = await query<KeyRecord & { id: string }>(sql.claim(sent.length), [...values, JSON.stringify(replacing)])
+  const records = new Map(rows.map(({ id, state, owner, value }) => [id, { state, owner, value }]))
+  return claims.map(({ id }) => records.get(id))
+}
 
-  async function rollback() {
-    if (!open) return
-    open = false
-    await end('ROLLBACK').catch(ignore)
-  }
+/** The parameters of one key's renewal, finish or release, in order. */
+type OwnersWrite = { id: string; owner: string; value?: string; ms?: string }
 
-  try {
-    // A machine that vanishes closes no socket, and would hold its keys until TCP gave up.
-    await connection.query(`BEGIN; SET LOCAL idle_in_transaction_session_timeout = ${Math.ceil(leaseMs)}`)
-  } catch (error) {
-    await rollback()
-    throw error
-  }
+/** For each write, whether its owner held the record. */
+async function writeAll(query: Query, statement: string, writes: OwnersWrite[]): Promise<boolean[]> {
+  const rows = await query<OwnersWrite>(statement, writes.flatMap(Object.values))
+  const owners = new Map(rows.map(({ id, owner }) => [id, owner]))
+  return writes.map(({ id, owner }) => owners.get(id) === owner)
+}
 
+function withKey<Tx>(open: OpenTransaction, sql: Statements): KeyTransaction<Tx> {
+  let claimedIn = ''
   return {
-    client,
-    rollback,
-    claim: (id, claim) => claimOn(client, sql, id, claim),
-    keepAlive: () => client.query('SELECT').then(ignore),
-    async commit(...values) {
-      if (!open) return false
-      open = false
-      let finished = false
+    client: open.client as Tx,
+    get conflict() {
+      return open.conflict
+    },
+    rollback: open.rollback,
+    keepAlive: () => open.query('SELECT 1').then(() => {}),
+    async claim(id, { owner, value, leaseMs, replacing = '' }) {
+      const values = [id, owner, value, `${leaseMs}`, replacing]
+      const [row] = await open.query<KeyRecord & { xid: string }>(sql.claimInTransaction, values).catch((error) => {
+        // Above READ COMMITTED: a duplicate has committed since this transaction took its snapshot.
+        if (isConflict(error)) return []
+        throw error
+      })
+      claimedIn = row?.xid ?? ''
+      return row
+    },
+    async commit(id, owner, value, ttlMs) {
       try {
-        finished = changedOne(await connection.query(sql.finish, values))
-      } catch (error) {
-        if (codeOf(error) !== IN_FAILED_TRANSACTION) {
-          await end('ROLLBACK').catch(ignore)
-          throw error
-        }
+        const finished = await open.query(sql.finishInTransaction, [id, owner, value, `${ttlMs}`, claimedIn])
+        if (finished.length > 0) await open.commit()
+        return finished.length > 0
+      } finally {
+        await open.rollback()
       }
-      return end(finished ? 'COMMIT' : 'ROLLBACK')
     },
   }
 }

@@ -7,7 +7,7 @@ import { untilDone } from './upkeep.ts'
 export interface RedisStoreOptions {
   /** Put before every key. Default `stormless:key:`. */
   prefix?: string
-  /** Accepts a server that may forget keys, and with them that work was already done. */
+  /** Accepts a server that may lose keys in a crash, and with them that work was done. Eviction is still refused. */
   allowLoss?: boolean
 }
 
@@ -72,7 +72,7 @@ export function redisStore(client: RedisClient, options: RedisStoreOptions = {})
   checkOptions(options, { prefix: TEXT, allowLoss: BOOLEAN })
   const { prefix = 'stormless:key:', allowLoss = false } = options
   const ready = untilDone(async () => {
-    if (!allowLoss) for (const server of await primaries(client)) await checkDurable(server)
+    for (const server of await primaries(client)) await checkDurable(server, allowLoss)
   })
 
   const store: ReadyStore = {

@@ -124,14 +124,16 @@ describe.skipIf(!hasRedis())('Redis', () => {
   }
 
   describe.each(Object.entries(drivers))('through %s', (_, connect) => {
-    test('refuses a server that may forget, until it is mended or the loss is allowed', async () => {
+    test('refuses a server that may forget, and one that evicts even if loss is allowed', async () => {
       const { redis, client } = await start(connect, ['--appendonly', 'no', '--maxmemory-policy', 'volatile-lru'])
       const store = redisStore(client)
       await expect(once(store, 'a')).rejects.toThrow(/appendonly yes.*maxmemory-policy noeviction.*allowLoss/)
-      expect(await once(redisStore(client, { allowLoss: true }), 'b')).toBe('b')
-      await redis.command('config', 'set', 'appendonly', 'yes')
-      await expect(store.ready()).rejects.toThrow(/Set "maxmemory-policy/)
+      const lossy = redisStore(client, { allowLoss: true })
+      await expect(once(lossy, 'b')).rejects.toThrow(/Set "maxmemory-policy noeviction" in[^.]*\.$/)
       await redis.command('config', 'set', 'maxmemory-policy', 'noeviction')
+      expect(await once(lossy, 'b')).toBe('b')
+      await expect(store.ready()).rejects.toThrow(/Set "appendonly yes" in/)
+      await redis.command('config', 'set', 'appendonly', 'yes')
       expect(await once(store, 'a')).toBe('a')
     })
 
@@ -148,6 +150,11 @@ describe.skipIf(!hasRedis())('Redis', () => {
     ])('works with a server that %s, as managed ones do', async (_, args) => {
       const { client } = await start(connect, ['--appendfsync', 'everysec', ...args])
       expect(await once(redisStore(client), 'a')).toBe('a')
+    })
+
+    test('a user that may not run INFO is told what to grant', async () => {
+      const { client } = await start(connect, ['--user', 'default', 'on', 'nopass', '~*', '+@all', '-info'])
+      await expect(redisStore(client, { allowLoss: true }).ready()).rejects.toThrow('Add +info')
     })
 
     test('takes two round trips for a first request and one for a replay', async () => {

@@ -132,7 +132,7 @@ for (const backend of durableBackends) {
       ['before', (req) => req.socket.destroy()],
       ['during', (req, res) => res.write('half', () => req.socket.destroy())],
     ])('a connection lost %s the answer leaves the outcome unknown', async (_, answer) => {
-      const { handler, post } = await setUp(answer)
+      const { handler, post } = await setUp(answer, { leaseMs: 50 })
       expect((await post()).status).toBe(502)
       expect(await problemOf(await post())).toBe('500 outcome-unknown')
       expect(handler).toHaveBeenCalledTimes(1)

@@ -1,6 +1,7 @@
 import type { Route, StoredIdempotency } from '../../config/types.ts'
 import { classifyError } from '../../failures/classify-error.ts'
 import { logSparingly } from '../../idempotency/options.ts'
+import { flushStore } from '../../idempotency/store-link.ts'
 import { within } from '../../idempotency/within.ts'
 import { type OpenStore, openStore } from '../../stores/open.ts'
 import type { Exchange } from './exchange.ts'
@@ -39,7 +40,10 @@ export class KeyStores {
   /** Keyed requests outlive their clients. One that is cut after `waitMs` has an unknown outcome. */
   async close(waitMs: number): Promise<void> {
     if (this.#busy.size > 0) await within(Math.max(0, waitMs), Promise.all(this.#busy)).catch(() => {})
-    const closing = [...this.#open.values()].map((opened) => within(CHECK_TIMEOUT_MS, opened.close()))
+    const closing = [...this.#open.values()].map(async ({ store, close }) => {
+      await flushStore(store, { timeoutMs: CHECK_TIMEOUT_MS })
+      await within(CHECK_TIMEOUT_MS, close())
+    })
     this.#open.clear()
     await Promise.allSettled(closing)
   }
