@@ -356,9 +356,9 @@ test('a subscriber that comes during a call hears of its end', async () => {
   const call = retry(after(30, 'ok'))
   const heard = []
   const listen = (event) => heard.push(event)
-  channel('stormless').subscribe(listen)
+  subscribe('stormless', listen)
   await run(call)
-  channel('stormless').unsubscribe(listen)
+  unsubscribe('stormless', listen)
   expect(heard).toMatchObject([{ type: 'call', result: 'success', attempts: 1, durationMs: 30 }])
 })
 
