@@ -1,103 +1,171 @@
 import { timeoutError } from '../base/abort.ts'
-import type { Clock } from '../base/clock.ts'
-import type { Scoped } from '../scope/scope.ts'
-import { AttemptScope } from './attempt-scope.ts'
-import type { Replica } from './balancer.ts'
-import type { Call } from './call.ts'
-import type { Failure } from './failure.ts'
+import type { Permit } from '../limits/queue.ts'
+import type { Failure, Outcome } from '../scope/failure.ts'
+import type { Scope } from '../scope/scope.ts'
+import { verdictOf, type Write } from '../scope/verdict.ts'
+import { AttemptScope, type ScopeOwner } from './attempt-scope.ts'
+import type { Deadline } from './deadline.ts'
+import type { Assignment, Dependency } from './dependency.ts'
+import type { Settings } from './options.ts'
+import type { Replica } from './replica.ts'
+import type { Attempt, Meaning, Work } from './work.ts'
 
-/** One sending of a call's work. */
-export class Attempt<T = unknown> implements Scoped {
-  /** Counts from 1. */
+/** Every write that this process has begun, for platforms where a scope cannot follow `await`. */
+export let writesBegun = 0
+
+/** The call, as its attempts see it. */
+export interface AttemptOwner<T> {
+  readonly dependency: Dependency
+  readonly settings: Settings
+  readonly work: Work<T>
+  readonly deadline: Deadline
+  readonly failsFast: boolean
+  readonly sentKeys: Map<string, number>
+  onAnswer(attempt: Sending<T>, value: T, meaning: Meaning): void
+  onError(attempt: Sending<T>, error: unknown, failure: Failure | undefined): void
+  onDeadlineMoved(now: number): void
+  watchSignal(): void
+  cancel(reason: unknown): void
+}
+
+const SUCCESS: Meaning = {}
+
+/** An attempt, from the engine's side: its slot, its time, and the write that it makes. */
+export class Sending<T> implements Attempt<T>, ScopeOwner {
   readonly number: number
-  readonly call: Call<T>
+  readonly assignment: Assignment
   readonly sentAt: number
-  /** `sentAt`, moved on by any time for which the deadline was paused. */
-  startedAt: number
-  /** It was sent past an open breaker. */
-  isProbe = false
-  /** The time that it had when it started. */
-  allowedMs = Infinity
-  /** Whether the next hop should fail fast, because this layer or one above will repeat the request. */
+  readonly allowedMs: number
   readonly retriedAbove: boolean
-  /** Work sets this while it can prove that nothing has left, so that a timeout meanwhile is not `unknown`. */
-  unsent = false
-  /** Work sets this to hear of a timeout or cancellation without the cost of a signal. */
-  onAbandon: (() => void) | undefined
   abandoned = false
-  /** Its work has ended. */
-  closed = false
-  /** The status of an HTTP answer, for events. */
-  status: number | undefined
-  replica: Replica | undefined
-  ticket = 0
-  replicaTicket = 0
+  readonly #call: AttemptOwner<T>
+  #permit: Permit | undefined
+  /** Its own, unless it only reads or never left. */
+  #write: Write | undefined
+  /** `sentAt`, moved on by any pause. */
+  #startedAt: number
+  #closed = false
+  #scope: AttemptScope | undefined
   #controller: AbortController | undefined
   #abortReason: unknown
-  #scope: AttemptScope<T> | undefined
+  /** Writes in flight inside, since when, and the time that such writes have taken. */
+  #inside: { writes: number; since: number; totalMs: number } | undefined
 
-  constructor(call: Call<T>, now: number) {
+  constructor(
+    call: AttemptOwner<T>,
+    number: number,
+    permit: Permit,
+    assignment: Assignment,
+    write: Write | undefined,
+    now: number,
+  ) {
     const { settings, work } = call
-    this.call = call
-    this.number = call.attempts + 1
-    this.sentAt = this.startedAt = now
-    this.retriedAbove =
-      (settings.layer === 'here' || call.failsFast) && work.safety !== 'unsafe' && work.replayable !== false
-    if (work.safety !== 'safe' || call.keysSent) this.scope.begin()
+    this.#call = call
+    this.number = number
+    this.#permit = permit
+    this.assignment = assignment
+    this.#write = write
+    this.sentAt = this.#startedAt = now
+    this.retriedAbove = (settings.layer === 'here' || call.failsFast) && work.safety !== 'unsafe' && !work.obstacle
+    if (write) {
+      writesBegun++
+      this.parent?.countInFlight(1)
+      this.parent?.countWrite(write)
+    }
+    this.allowedMs = this.dueAt - now
   }
 
-  get attempt(): this {
-    return this
+  get parent(): Scope | undefined {
+    return this.#call.deadline.parent
   }
 
-  /** Surrounds whatever its work calls in turn. Made on first use, since most work calls nothing that asks. */
-  get scope(): AttemptScope<T> {
-    this.#scope ??= new AttemptScope(this)
+  get replica(): Replica | undefined {
+    return this.assignment.replica
+  }
+
+  /** Made on first use, since most work calls nothing that asks. */
+  get scope(): Scope {
+    if (this.#scope) return this.#scope
+    const { settings, work, sentKeys } = this.#call
+    this.#scope = new AttemptScope(
+      this,
+      settings.clock,
+      sentKeys,
+      settings.layer === 'here' && work.safety !== 'unsafe',
+    )
+    if (this.#closed) this.#scope.close()
     return this.#scope
   }
 
-  /** Made on first use: a signal costs more than the rest of a successful call. */
   get controller(): AbortController {
+    this.#call.watchSignal()
     this.#controller ??= new AbortController()
     if (this.abandoned) this.#controller.abort(this.#abortReason ?? timeoutError())
     return this.#controller
   }
 
-  get clock(): Clock {
-    return this.call.settings.clock
-  }
-
   /** When the answer must begin by. It can move later, so read it again when it is due. */
   get dueAt(): number {
-    return Math.min(this.closed ? Infinity : this.ownDeadline(false), this.call.inheritedDeadline)
+    return Math.min(this.#closed ? Infinity : this.ownDeadline(false), this.#call.deadline.inherited)
   }
 
-  /** A call inside has retried and given up, or refused to retry. */
-  get retriedBelow(): boolean {
-    return !!this.#scope?.retriedBelow
+  get remainingMs(): number {
+    return Math.max(0, this.dueAt - this.#now)
   }
 
-  /** Its deadline, leaving aside any that the call inherits. */
-  ownDeadline(forBody: boolean): number {
-    const { call } = this
-    if (this.abandoned) return -Infinity
-    if (call.isPaused) return Infinity
-    const timesOutAt = this.startedAt + call.settings.attemptTimeoutMs
-    if (call.settings.deadlineIsDefault && (forBody || this.#scope?.isWriting)) return timesOutAt
-    return Math.min(timesOutAt, call.deadline + (this.#scope?.writingMs ?? 0))
+  get ownRemainingMs(): number {
+    return Math.max(0, this.#timesOutAt(false) - this.#now)
   }
 
-  /** Ends it with an answer, which may stand for a transient failure. */
-  answer(value: T, failure?: Failure): void {
+  /** Whether sending it again would repeat a write, its own or one from inside. The call keeps its own key. */
+  get wouldRepeatWrite(): boolean {
+    return (!!this.#write && verdictOf(this.#write, true) === 'never') || !!this.#scope?.wouldRepeatWrite
+  }
+
+  /** Whether a call inside has written, so that the attempt's own failure proves nothing. */
+  get wroteInside(): boolean {
+    const scope = this.#scope
+    return !!scope && (scope.wouldRepeatWrite || (scope.hasWritten && this.#call.work.safety === 'safe'))
+  }
+
+  get #now(): number {
+    return this.#call.settings.clock.now()
+  }
+
+  answer(value: T, meaning = SUCCESS): void {
+    this.#call.onAnswer(this, value, meaning)
     this.#close()
-    if (this.abandoned) this.call.work.discard?.(value)
-    else this.call.onAnswer(this, value, failure)
   }
 
-  /** Ends it with an error, which the call classifies. */
-  fail(error: unknown): void {
+  fail(error: unknown, failure?: Failure): void {
+    this.#call.onError(this, error, failure)
     this.#close()
-    if (!this.abandoned) this.call.onError(this, error)
+  }
+
+  cancel(reason: unknown): void {
+    if (!this.abandoned) this.#call.cancel(reason)
+    this.#close()
+  }
+
+  finish(meaning: Meaning): void {
+    this.learn(meaning, false, this.#now)
+  }
+
+  pause(): void {
+    if (!this.#closed && !this.abandoned) this.#call.deadline.pause(this.#now)
+  }
+
+  resume(): void {
+    if (this.#closed || this.abandoned) return
+    const now = this.#now
+    this.#startedAt += this.#call.deadline.resume(now)
+    this.#call.onDeadlineMoved(now)
+  }
+
+  takePermit(): Permit | undefined {
+    const permit = this.#permit
+    this.#permit = undefined
+    return permit
   }
 
   /** The call no longer waits for it. Until its work ends, nothing new may start inside it. */
@@ -105,16 +173,61 @@ export class Attempt<T = unknown> implements Scoped {
     this.abandoned = true
     this.#abortReason = reason
     this.#controller?.abort(reason ?? timeoutError())
-    this.onAbandon?.()
+    this.#call.work.abandon?.(this)
   }
 
-  /** Returns the failure with the outcome that can really be proved. */
-  conclude(failure: Failure | undefined): Failure | undefined {
-    return failure || this.#scope ? this.scope.conclude(failure) : undefined
+  /** Settles the count of its write, and returns the outcome that can really be proved. */
+  conclude(failure: Failure | undefined): Outcome {
+    const claimed = this.#call.work.unsent ? 'not-sent' : (failure?.outcome ?? 'unknown')
+    const outcome = this.wroteInside ? 'unknown' : claimed
+    const write = this.#write
+    if (!write) return outcome
+    // The work's own client may have a timeout too.
+    const isOver = !this.abandoned && !(failure?.kind === 'timeout' && failure.status === undefined)
+    this.#write = outcome === 'not-sent' ? undefined : { safety: write.safety, key: write.key, isOver }
+    if (this.#write) this.parent?.countWrite(this.#write)
+    this.parent?.countWrite(write, -1)
+    this.parent?.countInFlight(-1)
+    return outcome
   }
 
+  /** Tells the dependency how it went. `wasPaused`: it ended while its time was not the dependency's. */
+  learn({ failure, fault }: Meaning, wasPaused: boolean, now: number): void {
+    const { dependency, settings } = this.#call
+    const health = dependency.healthOf(failure, wasPaused ? 0 : this.allowedMs, settings)
+    dependency.learn(this.assignment, health, fault ? 'failure' : health, now - this.#startedAt, now)
+  }
+
+  ownDeadline(forBody: boolean): number {
+    return this.abandoned ? -Infinity : this.#timesOutAt(forBody)
+  }
+
+  /** The default deadline does not count time with a write in flight inside. */
+  countInFlight(change: 1 | -1): void {
+    if (!this.#call.settings.deadlineIsDefault) return
+    const now = this.#now
+    this.#inside ??= { writes: 0, since: now, totalMs: 0 }
+    const inside = this.#inside
+    if (inside.writes === 0) inside.since = now
+    inside.writes += change
+    if (inside.writes > 0) return
+    inside.totalMs += now - inside.since
+    this.#call.onDeadlineMoved(now)
+  }
+
+  #timesOutAt(forBody: boolean): number {
+    const { deadline, settings, work } = this.#call
+    if (deadline.isPaused) return Infinity
+    const timesOutAt = this.#startedAt + settings.attemptTimeoutMs
+    // The default deadline cuts neither a body nor a write that could not be sent again.
+    const isWriting = work.safety === 'unsafe' || work.safety === 'idempotent' || !!this.#inside?.writes
+    if (settings.deadlineIsDefault && (forBody || isWriting)) return timesOutAt
+    return Math.min(timesOutAt, deadline.own + (this.#inside?.totalMs ?? 0))
+  }
+
+  /** Only after the call has decided, since its slot may meanwhile go to a write from inside that must count. */
   #close(): void {
-    this.closed = true
-    if (this.#scope) this.#scope.closed = true
+    this.#closed = true
+    this.#scope?.close()
   }
 }

@@ -1,12 +1,13 @@
 import { expect, test } from 'vitest'
 import { refused } from '../../test/support/engine.ts'
-import { classifyStatus } from '../failures/classify-status.ts'
+import { failAttempt, meaningOfStatus } from '../failures/judge.ts'
 import { seededRandom } from '../lab/random.ts'
 import { VirtualClock } from '../lab/virtual-clock.ts'
-import { Balancer, Replica } from './balancer.ts'
-import { Call } from './call.ts'
+import { Balancer } from './balancer.ts'
+import { createCall } from './call.ts'
 import { Dependency } from './dependency.ts'
 import { resolveOptions } from './options.ts'
+import { Replica } from './replica.ts'
 
 /** `servers` map a name to what it does at a given time: a status, `hang` or `refuse`. Answers take 20 ms. */
 function drive(servers, { rate = 100, seconds = 10, safety = 'safe', members = undefined, ...options } = {}) {
@@ -21,22 +22,22 @@ function drive(servers, { rate = 100, seconds = 10, safety = 'safe', members = u
     send(attempt) {
       const { name } = attempt.replica
       const status = servers[name](clock.now(), sent[name].push(clock.now()))
-      if (status === 'refuse') return attempt.fail(refused())
+      if (status === 'refuse') return failAttempt(attempt, refused())
       if (status === 'hang') return
-      const answer = () => {
-        attempt.status = status
-        attempt.answer(
-          status,
-          classifyStatus(status, () => undefined),
-        )
-      }
-      clock.setTimer(answer, 20)
+      clock.setTimer(
+        () =>
+          attempt.answer(
+            status,
+            meaningOfStatus(status, () => undefined),
+          ),
+        20,
+      )
     },
     resolve: (status) => status === 200 || tally.lost++,
     reject: () => tally.lost++,
   }
   for (let n = 0; n < rate * seconds; n++) {
-    clock.setTimer(() => new Call(dependency, settings, work, undefined).start(), (n * 1000) / rate)
+    clock.setTimer(() => createCall(dependency, settings, work, undefined).start(), (n * 1000) / rate)
   }
   while (clock.step());
   return tally

@@ -1,37 +1,25 @@
-import { Breaker, type Health } from '../limits/breaker.ts'
-import type { Attempt } from './attempt.ts'
-import type { Call } from './call.ts'
-import type { Dependency } from './dependency.ts'
-import type { Failure } from './failure.ts'
+import type { Failure } from '../scope/failure.ts'
+import type { Safety } from '../scope/verdict.ts'
+import type { Replica } from './replica.ts'
 
-/** A replica's breaker only steers traffic to the others, so opening it is cheap and can come early. */
-const REPLICA_FAILURES = 3
+/** The call that a replica is chosen for. */
+export interface Need {
+  readonly safety: Safety
+  /** Replicas that have failed it. */
+  readonly tried: readonly Replica[] | undefined
+}
+
+/** What is known of all the replicas together. */
+export interface Overview {
+  readonly isDown: boolean
+  /** Silence for longer than this looks like a hang. */
+  readonly patienceMs: number
+}
+
 /** A replica with no failure for this long takes a failover at no cost. */
 const FRESH_MS = 1000
 /** The longest that an ejected replica goes without a probe while there is traffic. */
 const OVERDUE_MS = 10_000
-
-/** One server of a dependency. Extend it to carry a connection. */
-export class Replica {
-  readonly name: string
-  weight: number
-  /** Used only when no other replica is fit. */
-  backup: boolean
-  breaker: Breaker | undefined
-  pending = 0
-  lastSentAt = -Infinity
-  failedAt = -Infinity
-  /** When the oldest request since its last answer was sent. */
-  silentSince = Infinity
-  /** Its standing in the weighted round robin. */
-  credit = 0
-
-  constructor(name: string, weight = 1, backup = false) {
-    this.name = name
-    this.weight = weight
-    this.backup = backup
-  }
-}
 
 /** Chooses a replica for each attempt: by weight in turn, passing over those that fail, hang or fall behind. */
 export class Balancer<R extends Replica = Replica> {
@@ -43,38 +31,26 @@ export class Balancer<R extends Replica = Replica> {
   }
 
   /** Whether the call can move at once, and for free, to a replica that it has not tried and that shows no trouble. */
-  canFailOver<T>(dependency: Dependency, call: Call<T>, now: number): boolean {
-    return !dependency.breaker?.isOpen && this.#fresh(dependency, call, now).length > 0
+  canFailOver(dependency: Overview, call: Need, now: number): boolean {
+    return !dependency.isDown && this.#fresh(dependency, call, now).length > 0
   }
 
-  begin<T>(dependency: Dependency, attempt: Attempt<T>, now: number): void {
+  begin(dependency: Overview, call: Need, now: number): R {
     const { members } = this
-    const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, attempt.call, now))
+    const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, call, now))
     replica.pending++
     replica.lastSentAt = now
     replica.silentSince = Math.min(replica.silentSince, now)
-    attempt.replica = replica
-    if (!dependency.breaker) return
-    replica.breaker ??= new Breaker({ failures: REPLICA_FAILURES }, dependency.settings.random)
-    if (replica.breaker.isOpen) replica.breaker.takeProbe(now)
-    attempt.replicaTicket = replica.breaker.send()
+    return replica
   }
 
-  end<T>(dependency: Dependency, attempt: Attempt<T>, verdict: Health, failure: Failure | undefined, now: number) {
-    const { replica, replicaTicket, call } = attempt
-    if (!replica) return
+  end(replica: Replica, failure: Failure | undefined, abandoned: boolean, now: number): void {
     replica.pending--
-    if (!attempt.abandoned) replica.silentSince = replica.pending > 0 ? now : Infinity
-    if (verdict === 'failure' || failure?.kind === 'overloaded') replica.failedAt = now
-    if (failure && !call.tried?.includes(replica)) call.tried = [...(call.tried ?? []), replica]
-    // A 500 is not retried, but a replica that answers nothing else should lose its traffic.
-    const health = verdict === 'success' && attempt.status === 500 ? 'failure' : verdict
-    if (replicaTicket && replica.breaker?.record(replicaTicket, health, now) && this.members.length > 1) {
-      dependency.announce(replica.breaker, replica.name)
-    }
+    if (!abandoned) replica.silentSince = replica.pending > 0 ? now : Infinity
+    if (failure?.kind === 'overloaded') replica.failedAt = now
   }
 
-  #fresh<T>(dependency: Dependency, call: Call<T>, now: number): R[] {
+  #fresh(dependency: Overview, call: Need, now: number): R[] {
     return this.members.filter(
       (replica) =>
         now - replica.failedAt >= FRESH_MS &&
@@ -84,12 +60,12 @@ export class Balancer<R extends Replica = Replica> {
     )
   }
 
-  #candidates<T>(dependency: Dependency, call: Call<T>, now: number): readonly R[] {
+  #candidates(dependency: Overview, call: Need, now: number): readonly R[] {
     // The probes of a dependency that is down rotate among all its replicas.
-    if (dependency.breaker?.isOpen) return this.members
+    if (dependency.isDown) return this.members
     let pool: readonly R[] = call.tried ? this.#fresh(dependency, call, now) : []
     if (pool.length === 0) {
-      const repeatable = call.work.safety !== 'unsafe' && !call.tried
+      const repeatable = call.safety !== 'unsafe' && !call.tried
       pool = prefer(this.members, (replica) => isFit(replica, dependency, repeatable, now))
       if (call.tried) pool = prefer(pool, (replica) => !call.tried?.includes(replica))
     }
@@ -108,10 +84,10 @@ function prefer<R>(pool: readonly R[], test: (replica: R) => boolean): readonly 
   return passed.length > 0 ? passed : pool
 }
 
-const isHung = (replica: Replica, dependency: Dependency, now: number) =>
+const isHung = (replica: Replica, dependency: Overview, now: number) =>
   replica.pending > 0 && now - replica.silentSince > dependency.patienceMs
 
-function isFit(replica: Replica, dependency: Dependency, repeatable: boolean, now: number): boolean {
+function isFit(replica: Replica, dependency: Overview, repeatable: boolean, now: number): boolean {
   const { breaker } = replica
   if (!breaker?.isOpen) {
     // One long poll or upload looks like a hang too, so another request finds out, each time that the silence doubles.

@@ -1,115 +1,118 @@
 import { unwatchAbort, watchAbort } from '../base/abort.ts'
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
-import { isAbort } from '../failures/classify-error.ts'
 import type { Permit, Place, Waiter } from '../limits/queue.ts'
-import { liveScope, type Scope } from '../scope/scope.ts'
-import { Attempt } from './attempt.ts'
-import type { Replica } from './balancer.ts'
-import type { BareDependency } from './bare-dependency.ts'
-import { decide, finalFailure, MIN_ATTEMPT_MS, type Retry } from './decide.ts'
+import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
+import type { Scope } from '../scope/scope.ts'
+import { type Safety, SUSPECTED_WRITE, worstVerdict } from '../scope/verdict.ts'
+import { type AttemptOwner, Sending } from './attempt.ts'
+import { Deadline, MIN_ATTEMPT_MS } from './deadline.ts'
+import { decide, type Retry, verdictOfGivingUp } from './decide.ts'
+import type { Dependency } from './dependency.ts'
 import { type CallEvent, emit, isHeard } from './events.ts'
-import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from './failure.ts'
-import { followUp } from './follow-up.ts'
+import { followUp, type RestingCall } from './follow-up.ts'
+import { History } from './history.ts'
 import type { Settings } from './options.ts'
-import { History, reportOf } from './report.ts'
-import { deliver, type Setback, setbackOf } from './setback.ts'
-import type { Work } from './work.ts'
+import type { Replica } from './replica.ts'
+import type { CallEnd, Meaning, Work } from './work.ts'
 
-/** Whether a timer may continue or report a call before anything else has had to wait. */
-export const needsContext = (settings: Settings) => settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)
+/** A call, as the code that makes it sees it. */
+export interface Call extends Pick<CallEnd, 'attempts' | 'reason' | 'outcome'> {
+  /** The work may be resolved or rejected before this returns. */
+  start(signal?: AbortSignal): void
+  cancel(reason: unknown): void
+}
+
+export const createCall = <T>(dependency: Dependency, settings: Settings, work: Work<T>, parent?: Scope): Call =>
+  new Loop(dependency, settings, work, parent)
+
+/** What the last attempt ended with. An answer is kept through the wait, since the caller gets it if no other follows. */
+interface LastTry<T> {
+  readonly failure?: Failure
+  readonly answer?: { value: T }
+  readonly error?: unknown
+}
+
+const NOW = Promise.resolve()
 
 /**
  * The retry loop. It runs on callbacks, so that a successful call needs no promise or timer of its own and the
  * simulator can run it synchronously. At any time a call is queued, in flight, asleep or settled.
  */
-export class Call<T = unknown> implements Waiter {
+class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   readonly #timer = new Timer(this)
-  readonly dependency: BareDependency
+  readonly dependency: Dependency
   readonly settings: Settings
   readonly work: Work<T>
-  readonly startedAt: number
+  readonly deadline: Deadline
   attempts = 0
-  /** Those that count against the `attempts` option. */
   attemptsCharged = 1
-  /** Set once it has settled. */
-  result: CallEvent['result'] | undefined
-  /** Why it gave up, if it did. */
   reason: Reason | undefined
+  failure: Failure | undefined
   outcome: Outcome = 'not-sent'
-  retryAfterMs: number | undefined
-  /** An answer has forbidden any retry, which a later one from another replica does not undo. */
-  isFinal = false
-  /** Begun by the first failure, unless a listener or the work wants a first success recorded too. */
-  history: History | undefined
-  /** Replicas that have failed it. */
   tried: Replica[] | undefined
-  /** Idempotency keys of the writes made inside its attempts, and how often each has left. */
-  keysSent: Map<string, number> | undefined
-  permit: Permit | undefined
-  #parent: Scope | undefined
-  #deadline: number
-  #pausedAt: number | undefined
-  #attempt: Attempt<T> | undefined
+  readonly #startedAt: number
+  #settledAt = 0
+  #result: CallEvent['result'] | undefined
+  #attempt: Sending<T> | undefined
   #place: Place | undefined
   #onWake: ((now: number) => void) | undefined
-  #setback: Setback<T> | undefined
+  #last: LastTry<T> | undefined
+  #history: History | undefined
+  #sentKeys: Map<string, number> | undefined
   #signal: AbortSignal | undefined
+  #watchesSignal = false
   #context: AsyncContext | undefined
 
-  constructor(
-    dependency: BareDependency,
-    settings: Settings,
-    work: Work<T>,
-    parent: Scope | undefined,
-    now = settings.clock.now(),
-  ) {
+  constructor(dependency: Dependency, settings: Settings, work: Work<T>, parent: Scope | undefined) {
     this.dependency = dependency
     this.settings = settings
     this.work = work
-    this.#parent = parent
-    this.startedAt = now
-    this.#deadline = now + settings.deadlineMs
+    this.#startedAt = settings.clock.now()
+    this.deadline = new Deadline(settings.clock, this.#startedAt + settings.deadlineMs, parent)
   }
 
   get parent(): Scope | undefined {
-    this.#parent &&= liveScope(this.#parent)
-    return this.#parent
+    return this.deadline.parent
   }
 
-  /** Its own deadline, leaving aside any that it inherits. */
-  get deadline(): number {
-    return this.isPaused ? Infinity : this.#deadline
-  }
-
-  get isPaused(): boolean {
-    return this.#pausedAt !== undefined
+  get safety(): Safety {
+    return this.work.safety
   }
 
   get failsFast(): boolean {
     return !!this.parent?.failsFast(this.settings.layer !== 'every')
   }
 
-  get inheritedDeadline(): number {
-    return this.parent?.deadlineOn(this.settings.clock) ?? Infinity
+  get bodyDeadline(): number {
+    return this.settings.deadlineIsDefault ? Infinity : this.deadline.own
   }
 
-  leftMs(now: number): number {
-    return Math.min(this.deadline, this.inheritedDeadline) - now
+  get sentKeys(): Map<string, number> {
+    this.#sentKeys ??= new Map()
+    return this.#sentKeys
   }
 
   start(signal?: AbortSignal): void {
-    const { settings, startedAt } = this
+    const { settings } = this
     if (signal?.aborted) return this.cancel(signal.reason)
-    if (signal) watchAbort(signal, this)
     this.#signal = signal
-    if (needsContext(settings)) this.#context = captureContext()
-    this.dependency.countCall(startedAt)
-    this.enter(startedAt)
+    // A timer may then continue or report the call before anything else has had to wait.
+    if (settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)) this.#context = captureContext()
+    this.dependency.countCall(this.#startedAt)
+    this.enter(this.#startedAt)
+    // A listener on the signal costs as much as the rest of a call, so only a call that has to wait adds one.
+    if (signal) NOW.then(() => this.watchSignal())
+  }
+
+  watchSignal(): void {
+    if (!this.#signal || this.#watchesSignal || this.#isOver()) return
+    this.#watchesSignal = true
+    watchAbort(this.#signal, this)
   }
 
   cancel(reason: unknown): void {
-    if (this.result) return
+    if (this.#result) return
     const now = this.settings.clock.now()
     const attempt = this.#attempt
     if (attempt) {
@@ -120,157 +123,175 @@ export class Call<T = unknown> implements Waiter {
     this.#inContext(() => this.#reject('cancelled', reason, now))
   }
 
-  /** Stops its own deadline and attempt timeout, for time that is not the dependency's, such as a slow upload. */
-  pauseDeadline(now: number): void {
-    this.#pausedAt ??= now
-  }
-
-  resumeDeadline(now: number): void {
-    const pausedAt = this.#pausedAt
-    if (pausedAt === undefined) return
-    this.#pausedAt = undefined
-    this.#deadline += now - pausedAt
-    if (this.#attempt) this.#attempt.startedAt += now - Math.max(pausedAt, this.#attempt.sentAt)
-    this.watchAttempt(now)
-  }
-
-  /** Sets the timer again for the attempt in flight, whose deadline has moved. */
-  watchAttempt(now: number): void {
-    if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.dueAt, now)
-  }
-
   admit(permit: Permit, now: number): void {
     if (this.#place) return this.#afterQueue(() => this.admit(permit, this.settings.clock.now()))
     // Calls that share a signal are cancelled in turn, and each hands its slot to one that has not heard yet.
-    if (this.#signal?.aborted) {
-      this.cancel(this.#signal.reason)
-      return permit.cancel(now)
-    }
-    if (this.settings.wait) this.resumeDeadline(now)
-    const doubled = this.work.safety !== 'safe' && this.parent?.acceptsWrite(this.work.key) === false
-    if (doubled || this.leftMs(now) < MIN_ATTEMPT_MS) {
-      if (doubled) this.parent?.countWrite({ writes: 0, unrepeatable: 1 })
+    if (this.#isOver()) return permit.cancel(now)
+    this.deadline.resume(now)
+    const { safety, key } = this.work
+    const write = safety === 'safe' ? undefined : { safety, key }
+    const objection = write && this.parent?.objectionTo(write)
+    if (objection || this.deadline.leftMs(now) < MIN_ATTEMPT_MS) {
+      if (objection) this.#remember({ error: new Error(objection) })
+      // The code around it cannot finish its work now, so it must not be run again either.
+      if (objection) this.parent?.countWrite(SUSPECTED_WRITE)
       permit.cancel(now)
-      return this.refuse(doubled ? 'unsafe' : 'deadline', now)
+      return this.refuse(objection ? 'unsafe' : 'deadline', now)
     }
-    this.permit = permit
-    this.#discardSetback()
-    const attempt = new Attempt(this, now)
-    this.adopt(attempt, attempt.dueAt)
-    this.dependency.begin(attempt, now)
+    this.#remember(undefined)
+    const attempt = new Sending(this, ++this.attempts, permit, this.dependency.assign(this, now), write, now)
+    this.#attempt = attempt
+    this.#timer.set(this.settings.clock, now + attempt.allowedMs, now)
     try {
       this.work.send(attempt)
-    } catch (error) {
-      attempt.fail(error)
+    } catch (bug) {
+      attempt.fail(bug)
     }
-  }
-
-  /** Makes this the attempt in flight. It has a slot. */
-  adopt(attempt: Attempt<T>, dueAt: number): void {
-    this.attempts++
-    this.#attempt = attempt
-    attempt.allowedMs = dueAt - attempt.sentAt
-    this.#timer.set(this.settings.clock, dueAt, attempt.sentAt)
-  }
-
-  onAnswer(attempt: Attempt<T>, value: T, failure: Failure | undefined): void {
-    if (attempt !== this.#attempt) return
-    const now = this.settings.clock.now()
-    const proved = this.#end(attempt, failure, undefined, now)
-    if (proved) return this.#retry(attempt, { failure: proved, answer: { value } }, now)
-    if (this.result) return this.work.discard?.(value)
-    this.#settle('success', now)
-    this.work.resolve(value, this)
-  }
-
-  onError(attempt: Attempt<T>, error: unknown): void {
-    if (attempt !== this.#attempt) return
-    const now = this.settings.clock.now()
-    const setback = setbackOf(attempt, error)
-    // `retryOn` may have cancelled the call.
-    if (this.result) return
-    // A signal that the work was given directly has aborted, which says nothing of the dependency.
-    if (!setback.failure && isAbort(setback.error)) return this.cancel(setback.error)
-    const failure = this.#end(attempt, setback.failure, error, now)
-    if (failure) this.#retry(attempt, { ...setback, failure }, now)
-    else this.#reject('error', setback.error, now)
-  }
-
-  onDue(now: number): void {
-    const attempt = this.#attempt
-    if (!attempt) return this.#inContext(() => this.#onWake?.(now))
-    const dueAt = attempt.dueAt
-    if (dueAt > now) return this.#timer.set(this.settings.clock, dueAt, now)
-    this.#inContext(() => {
-      this.#attempt = undefined
-      attempt.abandon()
-      const failure = this.#end(attempt, TIMED_OUT, undefined, now) as Failure
-      this.#retry(attempt, { failure }, now)
-    })
   }
 
   /** Gives up. */
   refuse(reason: Reason, now: number): void {
-    if (this.result) return
+    if (this.#result) return
     if (this.#place) return this.#afterQueue(() => this.refuse(reason, now))
-    const failure = finalFailure(this, reason, this.#setback?.failure, now)
+    const { failure: last, answer, error } = this.#last ?? {}
+    const probeAt = reason === 'breaker-open' ? this.dependency.breaker?.nextProbeAt : undefined
     this.reason = reason
-    this.retryAfterMs = failure.retryAfterMs
-    this.parent?.reportGiveUp(failure)
+    this.failure = {
+      kind: last?.kind ?? (reason === 'deadline' ? 'timeout' : reason === 'overloaded' ? reason : 'error'),
+      outcome: this.outcome,
+      retryAfterMs: last?.retryAfterMs ?? (probeAt && Math.max(0, probeAt - now)),
+      verdict: verdictOfGivingUp(this, reason, last),
+    }
+    this.parent?.reportGiveUp(this.failure)
     this.#settle('gave-up', now)
-    deliver(this, this.#setback, failure, now)
+    if (answer) this.work.resolve(answer.value, this)
+    else this.work.reject(error, this)
   }
 
-  /** Asks for a slot for the next attempt. */
+  onAnswer(attempt: Sending<T>, value: T, meaning: Meaning): void {
+    if (this.#isOver() || attempt !== this.#attempt) return this.work.discard?.(value)
+    const now = this.settings.clock.now()
+    const failure = this.#end(attempt, meaning, undefined, now)
+    if (failure) return this.#retry(attempt, failure, { answer: { value } }, now)
+    if (this.#result) return this.work.discard?.(value)
+    // No one retries a fault, but the code around this call may turn it into a failure that someone would.
+    const { fault } = meaning
+    if (fault?.verdict === 'never' || (fault?.verdict === 'later' && this.settings.layer !== 'every')) {
+      this.parent?.reportGiveUp(fault)
+    }
+    this.#settle('success', now)
+    this.work.resolve(value, this)
+  }
+
+  onError(attempt: Sending<T>, error: unknown, claimed: Failure | undefined): void {
+    if (this.#isOver() || attempt !== this.#attempt) return
+    const now = this.settings.clock.now()
+    // An error that follows a give-up inside may be that outage under another name.
+    const saysNothing = !claimed && attempt.scope.verdict !== 'now' && !attempt.wouldRepeatWrite
+    const failure = this.#end(attempt, saysNothing ? undefined : { failure: claimed }, error, now)
+    if (failure) this.#retry(attempt, failure, { error }, now)
+    else this.#reject('error', error, now)
+  }
+
+  onDeadlineMoved(now: number): void {
+    if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.dueAt, now)
+  }
+
+  onDue(now: number): void {
+    const attempt = this.#attempt
+    if (attempt && attempt.dueAt > now) return this.onDeadlineMoved(now)
+    this.#inContext(() => {
+      if (!attempt) return this.#onWake?.(now)
+      this.#attempt = undefined
+      attempt.abandon()
+      this.#retry(attempt, this.#end(attempt, { failure: TIMED_OUT }, undefined, now) as Failure, {}, now)
+    })
+  }
+
+  report(): CallEvent {
+    const result = this.#result ?? 'success'
+    const durationMs = this.#settledAt - this.#startedAt
+    return {
+      type: 'call',
+      name: this.dependency.settings.name,
+      result,
+      reason: this.reason,
+      outcome: result === 'success' ? undefined : this.outcome,
+      retryAfterMs: this.failure?.retryAfterMs,
+      attempts: this.attempts,
+      history: this.#history?.records ?? [],
+      waitedMs: Math.max(0, durationMs - (this.#history?.busyMs ?? 0)),
+      durationMs,
+      safety: this.work.safety,
+      method: this.work.method,
+      origin: this.work.origin,
+    }
+  }
+
+  /** Whether it has settled, which it does now if its signal has aborted unheard. */
+  #isOver(): boolean {
+    if (this.#signal?.aborted) this.cancel(this.#signal.reason)
+    return this.#result !== undefined
+  }
+
   enter(now: number): void {
-    if (this.result) return
-    const { wait } = this.settings
-    const leftMs = this.leftMs(now)
-    if (leftMs < MIN_ATTEMPT_MS) return this.refuse('deadline', now)
-    if (wait) this.pauseDeadline(now)
-    const place = this.dependency.queue.enter(this, wait ? this.leftMs(now) : leftMs, now, !this.failsFast)
+    if (this.#result) return
+    if (this.deadline.leftMs(now) < MIN_ATTEMPT_MS) return this.refuse('deadline', now)
+    if (this.settings.wait) this.deadline.pause(now)
+    const place = this.dependency.queue.enter(this, this.deadline.leftMs(now), now, !this.failsFast)
     if (!place) return
     this.#place = place
     this.#context ??= captureContext()
   }
 
   sleep(ms: number, now: number, onWake = (later: number) => this.enter(later)): void {
-    if (this.result) return
+    if (this.#result) return
     this.#context ??= captureContext()
     this.#onWake = onWake
-    this.#timer.set(this.settings.clock, now + Math.min(ms, this.leftMs(now)), now)
+    this.#timer.set(this.settings.clock, now + Math.min(ms, this.deadline.leftMs(now)), now)
   }
 
-  #end(attempt: Attempt<T>, failure: Failure | undefined, error: unknown, now: number): Failure | undefined {
-    const { dependency, settings } = this
-    const proved = attempt.conclude(failure)
+  /** Closes the books on an attempt, and returns its failure with what can really be proved of it. */
+  #end(attempt: Sending<T>, meaning: Meaning | undefined, error: unknown, now: number): Failure | undefined {
+    const { dependency } = this
+    const { assignment, replica } = attempt
+    const claimed = meaning?.failure
+    const outcome = attempt.conclude(claimed)
+    const failure = claimed && { ...claimed, outcome, verdict: worstVerdict(attempt.scope.verdict, claimed.verdict) }
     this.#attempt = undefined
     this.#timer.clear()
-    this.outcome = worstOutcome(this.outcome, proved?.outcome ?? (attempt.unsent ? 'not-sent' : 'unknown'))
-    if (proved || isHeard(settings.onEvent)) this.history ??= new History()
-    this.history?.add(attempt, proved, error, now)
-    dependency.end(attempt, proved, now)
-    const { permit } = this
-    this.permit = undefined
-    permit?.release(now)
-    return proved
+    this.outcome = worstOutcome(this.outcome, outcome)
+    if (failure && replica && !this.tried?.includes(replica)) this.tried = [...(this.tried ?? []), replica]
+    if (failure || this.work.wantsReport || isHeard(this.settings.onEvent))
+      this.#history ??= new History(this.#startedAt)
+    this.#history?.add(attempt, meaning, error, now)
+    const wasPaused = this.deadline.isPaused
+    this.deadline.resume(now)
+    dependency.end(assignment, failure, attempt.abandoned, now)
+    if (!meaning) dependency.learn(assignment, 'neutral', 'neutral', 0, now)
+    else if (!meaning.continues) attempt.learn(meaning, wasPaused, now)
+    attempt.takePermit()?.release(now)
+    return failure
   }
 
-  #retry(attempt: Attempt<T>, setback: Setback<T> & { failure: Failure }, now: number): void {
-    this.#setback = setback
-    if (setback.failure.isFinal) this.isFinal = true
+  #retry(attempt: Sending<T>, failure: Failure, ending: LastTry<T>, now: number): void {
+    this.#last = { ...ending, failure }
     // A listener, or the next call in the queue, may have cancelled this one just now.
-    if (this.result) return this.#discardSetback()
+    if (this.#result) return this.#remember(undefined)
     // That next call may also be a write from inside this attempt.
-    if (attempt.scope.wroteBelow) this.outcome = 'unknown'
+    if (attempt.wroteInside) this.outcome = 'unknown'
+    const obstacle = attempt.wouldRepeatWrite ? 'unsafe' : this.work.obstacle
     let next: Retry | Reason
     try {
-      next = decide(attempt, setback.failure, now)
+      next = decide(this, { failure, obstacle, isProbe: attempt.assignment.isProbe }, now)
     } catch (bug) {
       return this.#reject('error', bug, now)
     }
-    if (typeof next === 'string') this.refuse(next, now)
-    else followUp(attempt, setback.failure, next, now)
+    if (typeof next === 'string') return this.refuse(next, now)
+    const { cost } = next
+    attempt.scope.seal()
+    if (cost === 'budget' || (cost === 'failover' && failure.outcome !== 'not-sent')) this.attemptsCharged++
+    followUp(this, failure, next, now)
   }
 
   #afterQueue(run: () => void): void {
@@ -283,25 +304,25 @@ export class Call<T = unknown> implements Waiter {
     else run()
   }
 
-  /** An answer is kept through the wait, since it is what the caller gets if no other attempt follows. */
-  #discardSetback(): void {
-    if (this.#setback?.answer) this.work.discard?.(this.#setback.answer.value)
-    this.#setback = undefined
+  #remember(last: LastTry<T> | undefined): void {
+    if (this.#last?.answer) this.work.discard?.(this.#last.answer.value)
+    this.#last = last
   }
 
   #reject(result: 'error' | 'cancelled', error: unknown, now: number): void {
-    if (this.result) return
-    this.#discardSetback()
+    if (this.#result) return
+    this.#remember(undefined)
     this.#settle(result, now)
     this.work.reject(error, this)
   }
 
   #settle(result: CallEvent['result'], now: number): void {
-    this.result = result
+    this.#result = result
+    this.#settledAt = now
     this.#context = undefined
     this.#timer.clear()
     if (this.#place) this.dependency.queue.leave(this.#place)
-    if (this.#signal) unwatchAbort(this.#signal, this)
-    if (isHeard(this.settings.onEvent)) emit(this.settings.onEvent, reportOf(this, now))
+    if (this.#watchesSignal) unwatchAbort(this.#signal as AbortSignal, this)
+    if (isHeard(this.settings.onEvent)) emit(this.settings.onEvent, this.report())
   }
 }

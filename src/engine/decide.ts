@@ -1,7 +1,30 @@
 import { DAY_MS } from '../base/clock.ts'
-import type { Attempt } from './attempt.ts'
-import type { Call } from './call.ts'
-import type { Failure, Reason } from './failure.ts'
+import { type Failure, floorMs, type Reason } from '../scope/failure.ts'
+import { type Verdict, worstVerdict } from '../scope/verdict.ts'
+import type { Need } from './balancer.ts'
+import { type Deadline, MIN_ATTEMPT_MS } from './deadline.ts'
+import type { Dependency } from './dependency.ts'
+import type { Settings } from './options.ts'
+
+/** A call, as far as decisions about it depend on it. */
+export interface Standing extends Need {
+  readonly dependency: Dependency
+  readonly settings: Settings
+  readonly deadline: Deadline
+  readonly failsFast: boolean
+  readonly attempts: number
+  /** Those that count against the `attempts` option. */
+  readonly attemptsCharged: number
+}
+
+/** An attempt that has failed transiently. */
+export interface FailedAttempt {
+  /** With the worst verdict of its answer and of its inside. */
+  readonly failure: Failure
+  /** Why it cannot be sent again, whatever the policy says. */
+  readonly obstacle: Reason | undefined
+  readonly isProbe: boolean
+}
 
 /** What follows a transient failure, if not giving up. */
 export interface Retry {
@@ -10,49 +33,37 @@ export interface Retry {
   readonly cost: 'budget' | 'failover' | 'free'
 }
 
-/** An attempt with less time than this could do nothing. */
-export const MIN_ATTEMPT_MS = 1
-const MIN_THROTTLE_MS = 1000
 // When every replica has the same blip, some attempts must be left to wait it out.
 const MAX_FAILOVERS = 2
 
-/** The least wait that the failure demands. */
-export const floorMs = (failure: Failure) =>
-  failure.retryAfterMs ?? (failure.kind === 'throttled' ? MIN_THROTTLE_MS : 0)
-
 /** The rules of retrying, in order of rank. Only the budget, which may answer later, is left to the call. */
-export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): Retry | Reason {
-  const { call } = attempt
-  const { settings, dependency } = call
-  const { kind } = failure
-  const leftMs = call.leftMs(now)
+export function decide(call: Standing, { failure, obstacle, isProbe }: FailedAttempt, now: number): Retry | Reason {
+  const { settings, dependency, deadline } = call
+  const { kind, verdict } = failure
+  const leftMs = deadline.leftMs(now)
   if (leftMs < MIN_ATTEMPT_MS) return 'deadline'
-  if (attempt.scope.unrepeatable > 0 || call.work.replayable === false) return 'unsafe'
+  if (obstacle) return obstacle
+  if (verdict === 'never') return 'retried-below'
 
   const hasAttempts = call.attemptsCharged < settings.attempts
-  // A final answer to a write may mean that the server has done work which another would do again.
-  const staysPut = kind === 'throttled' || kind === 'running' || (call.isFinal && call.work.safety !== 'safe')
+  const staysPut = kind === 'throttled' || kind === 'running'
   const mayFailOver = failure.outcome === 'not-sent' || (!staysPut && call.attemptsCharged <= MAX_FAILOVERS)
-  if (hasAttempts && mayFailOver && dependency.canFailOver(call, now)) {
-    return { delayMs: 0, cost: 'failover' }
-  }
+  if (hasAttempts && mayFailOver && dependency.canFailOver(call, now)) return { delayMs: 0, cost: 'failover' }
   // No layer below can wait for as long as a batch job, so its giving up is only the sign of an outage.
-  const outwaits = settings.wait && !call.isFinal && !attempt.scope.isFinal
-  const retriedBelow = failure.retriedBelow || attempt.retriedBelow || call.isFinal
-  if (settings.layer !== 'every' && retriedBelow && !outwaits) return 'retried-below'
+  if (verdict === 'later' && settings.layer !== 'every' && !settings.wait) return 'retried-below'
   if (settings.attempts === 1 || call.failsFast) return 'attempts'
 
   const floor = floorMs(failure)
   const held = dependency.queue.holds(now)
   const deadlinePauses = settings.wait && (held || kind === 'throttled')
-  if (floor > DAY_MS || floor + MIN_ATTEMPT_MS > (deadlinePauses ? call.inheritedDeadline - now : leftMs))
+  if (floor > DAY_MS || floor + MIN_ATTEMPT_MS > (deadlinePauses ? deadline.inherited - now : leftMs))
     return 'retry-after'
   // The queue does the waiting for these two, and lets the calls out at its own pace.
   if (deadlinePauses && kind === 'throttled') return { delayMs: 0, cost: 'free' }
-  if (held && (settings.wait || attempt.isProbe)) return { delayMs: floor, cost: 'free' }
+  if (held && (settings.wait || isProbe)) return { delayMs: floor, cost: 'free' }
 
   if (!hasAttempts && kind !== 'running') return 'attempts'
-  if (dependency.breaker?.isOpen && !held) return 'breaker-open'
+  if (dependency.isDown && !held) return 'breaker-open'
   const jitter = settings.backoff({
     attempt: call.attemptsCharged,
     remainingMs: leftMs - floor,
@@ -63,20 +74,15 @@ export function decide<T>(attempt: Attempt<T>, failure: Failure, now: number): R
   return { delayMs: floor + jitter, cost: kind === 'running' ? 'free' : 'budget' }
 }
 
-/** How a call that gives up looks to the layers above it. */
-export function finalFailure<T>(call: Call<T>, reason: Reason, last: Failure | undefined, now: number): Failure {
-  const { settings, dependency } = call
-  // A layer that was not allowed to retry, or was given no time to, leaves that to the one above.
-  const leftToCaller =
-    reason === 'deadline'
-      ? call.attempts <= 1 && call.inheritedDeadline < call.deadline
-      : reason !== 'retried-below' && reason !== 'unsafe' && (settings.attempts === 1 || call.failsFast)
-  const probeAt = reason === 'breaker-open' ? dependency.breaker?.nextProbeAt : undefined
-  return {
-    kind: last?.kind ?? (reason === 'deadline' ? 'timeout' : reason === 'overloaded' ? reason : 'error'),
-    outcome: call.outcome,
-    retryAfterMs: last?.retryAfterMs ?? (probeAt && Math.max(0, probeAt - now)),
-    retriedBelow: !leftToCaller && settings.layer !== 'every',
-    isFinal: call.isFinal,
-  }
+/** The verdict of a call that gives up, apart from its own write, which each scope around it judges for itself. */
+export function verdictOfGivingUp(call: Standing, reason: Reason, last: Failure | undefined): Verdict {
+  const verdict = worstVerdict(leavesRetryToCaller(call, reason) ? 'now' : 'later', last?.verdict)
+  return verdict === 'later' && call.settings.layer === 'every' ? 'now' : verdict
+}
+
+/** A layer that was not allowed to retry, or was given no time to, leaves that to the one above. */
+function leavesRetryToCaller({ attempts, deadline, settings, failsFast }: Standing, reason: Reason): boolean {
+  if (reason === 'deadline') return attempts <= 1 && deadline.inherited < deadline.own
+  if (reason === 'unsafe' || reason === 'excluded') return attempts <= 1
+  return settings.attempts === 1 || failsFast
 }

@@ -1,15 +1,12 @@
 import { DAY_MS } from '../base/clock.ts'
 import { Breaker, type Health } from '../limits/breaker.ts'
-import { TokenBucket } from '../limits/budget.ts'
+import { type Budget, TokenBucket } from '../limits/budget.ts'
 import { Queue } from '../limits/queue.ts'
-import type { Attempt } from './attempt.ts'
-import type { Balancer } from './balancer.ts'
-import { BareDependency } from './bare-dependency.ts'
-import type { Call } from './call.ts'
-import { floorMs } from './decide.ts'
+import { type Failure, floorMs } from '../scope/failure.ts'
+import type { Balancer, Need } from './balancer.ts'
 import { emit } from './events.ts'
-import type { Failure } from './failure.ts'
-import type { Settings } from './options.ts'
+import { isBudget, type Settings } from './options.ts'
+import type { Replica } from './replica.ts'
 
 export interface Snapshot {
   readonly name: string
@@ -22,22 +19,43 @@ export interface Snapshot {
   readonly waiting: number
 }
 
+/** Where an attempt goes, and its place in the order sent, which the breakers count by. */
+export interface Assignment {
+  readonly ticket: number
+  /** It was sent past an open breaker. */
+  readonly isProbe: boolean
+  readonly replica: Replica | undefined
+  readonly replicaTicket: number
+}
+
 const SLOW_DECAY = 0.98
+/** A replica's breaker only steers traffic to the others, so opening it is cheap and can come early. */
+const REPLICA_FAILURES = 3
+// A budget under pressure flips with every call, so it is reported available only after this long with no refusal.
+const BUDGET_CALM_MS = 5000
 
 /** What all calls to one dependency share: its budget, breaker and queue, and what is known of its health. */
-export class Dependency extends BareDependency {
-  override readonly breaker: Breaker | undefined
-  override readonly queue: Queue
-  readonly replicas: Balancer | undefined
+export class Dependency {
+  readonly settings: Settings
+  readonly breaker: Breaker | undefined
+  readonly queue: Queue
+  readonly #budget: Budget | undefined
+  readonly #balancer: Balancer | undefined
   /** The duration of its slower recent successes: a peak that fades. */
   #slowMs = -Infinity
+  #budgetRefusedAt = Infinity
 
-  constructor(settings: Settings, replicas?: Balancer, QueueKind = Queue) {
-    super(settings)
-    const { breaker } = settings
+  constructor(settings: Settings, balancer?: Balancer, QueueKind = Queue) {
+    const { breaker, budget } = settings
+    this.settings = settings
     this.breaker = breaker ? new Breaker(breaker, settings.random) : undefined
     this.queue = new QueueKind(settings.clock, settings.concurrency, this.breaker, settings.wait)
-    this.replicas = replicas
+    this.#budget = isBudget(budget) ? budget : budget ? new TokenBucket(budget) : undefined
+    this.#balancer = balancer
+  }
+
+  get isDown(): boolean {
+    return !!this.breaker?.isOpen
   }
 
   /** Silence for longer than this says something about the dependency, rather than about an impatient caller. */
@@ -45,56 +63,85 @@ export class Dependency extends BareDependency {
     return this.#slowMs < 0 ? 1000 : Math.max(100, 2 * this.#slowMs)
   }
 
-  override begin<T>(attempt: Attempt<T>, now: number): void {
-    attempt.isProbe = !!this.breaker?.isOpen
-    attempt.ticket = this.breaker?.send() ?? 0
-    this.replicas?.begin(this, attempt, now)
+  countCall(now: number): void {
+    this.#budget?.deposit(now)
+    if (now - this.#budgetRefusedAt >= BUDGET_CALM_MS) this.#noteBudget(Infinity)
   }
 
-  override end<T>(attempt: Attempt<T>, failure: Failure | undefined, now: number): void {
-    const verdict = this.#judge(attempt, failure)
-    this.replicas?.end(this, attempt, verdict, failure, now)
-    this.learn(attempt.ticket, verdict, attempt.startedAt, now)
+  payForRetry(now: number): boolean | Promise<boolean> {
+    return this.#budget?.withdraw(now) ?? true
+  }
+
+  countRefusedRetry(now: number): void {
+    if (this.#budgetRefusedAt === Infinity) this.#noteBudget(now)
+    else this.#budgetRefusedAt = now
+  }
+
+  /** Whether the call can move at once, and for free, to another replica. */
+  canFailOver(need: Need, now: number): boolean {
+    return !!this.#balancer?.canFailOver(this, need, now)
+  }
+
+  /** For an attempt that holds a slot and is about to be sent. */
+  assign(need: Need, now: number): Assignment {
+    const { breaker } = this
+    const replica = this.#balancer?.begin(this, need, now)
+    if (replica && breaker) {
+      replica.breaker ??= new Breaker({ failures: REPLICA_FAILURES }, this.settings.random)
+      if (replica.breaker.isOpen) replica.breaker.takeProbe(now)
+    }
+    return { ticket: breaker?.send() ?? 0, isProbe: this.isDown, replica, replicaTicket: replica?.breaker?.send() ?? 0 }
+  }
+
+  /** An attempt is no longer waited for. */
+  end({ replica }: Assignment, failure: Failure | undefined, abandoned: boolean, now: number): void {
+    if (replica) this.#balancer?.end(replica, failure, abandoned, now)
     // A batch's calls share their rate limit, so one 429 pauses them all.
     const pauseMs = this.settings.wait && failure?.kind === 'throttled' ? floorMs(failure) : Infinity
     if (pauseMs <= DAY_MS) this.queue.resumeGently(now + pauseMs, pauseMs)
   }
 
-  override learn(ticket: number, verdict: Health, startedAt: number, now: number): void {
-    if (verdict === 'success') this.#slowMs = Math.max(now - startedAt, this.#slowMs * SLOW_DECAY)
-    if (this.breaker?.record(ticket, verdict, now)) this.#onToggle(this.breaker, now)
+  /** What an answer or a failure says about the dependency, given the time that its attempt was allowed. */
+  healthOf(failure: Failure | undefined, allowedMs: number, { deadlineMs, attemptTimeoutMs }: Settings): Health {
+    if (!failure) return 'success'
+    if (failure.kind !== 'timeout') return failure.kind === 'error' ? 'failure' : 'neutral'
+    // Otherwise one caller with a tiny deadline could open the breaker for everyone.
+    return allowedMs >= Math.min(this.patienceMs, deadlineMs / 2, attemptTimeoutMs / 2) ? 'failure' : 'neutral'
   }
 
-  override canFailOver<T>(call: Call<T>, now: number): boolean {
-    return !!this.replicas?.canFailOver(this, call, now)
-  }
-
-  announce({ isOpen }: Breaker, replica?: string): void {
-    const { name, onEvent } = this.settings
-    emit(onEvent, { type: 'breaker', name, replica, state: isOpen ? 'open' : 'closed' })
+  /** Call it once for each assignment, whenever its result is known. */
+  learn(assignment: Assignment, health: Health, replicaHealth: Health, durationMs: number, now: number): void {
+    const { breaker } = this
+    const { replica, replicaTicket, ticket } = assignment
+    if (replica && health === 'failure') replica.failedAt = now
+    if (replicaTicket && replica?.breaker?.record(replicaTicket, replicaHealth, now)) {
+      if (this.#balancer?.members.length !== 1) this.#announce(replica.breaker, replica.name)
+    }
+    if (health === 'success') this.#slowMs = Math.max(durationMs, this.#slowMs * SLOW_DECAY)
+    if (!breaker?.record(ticket, health, now)) return
+    if (!breaker.isOpen) this.queue.resumeGently(now, now - breaker.openedAt)
+    this.#announce(breaker)
   }
 
   snapshot(): Snapshot {
-    const { settings, breaker, budget, queue } = this
+    const { settings, breaker, queue } = this
     return {
       name: settings.name,
       breaker: breaker ? (breaker.isOpen ? 'open' : 'closed') : 'off',
-      budget: budget instanceof TokenBucket ? budget.tokens(settings.clock.now()) : undefined,
+      budget: this.#budget instanceof TokenBucket ? this.#budget.tokens(settings.clock.now()) : undefined,
       active: queue.active,
       waiting: queue.waiting,
     }
   }
 
-  #onToggle(breaker: Breaker, now: number): void {
-    if (!breaker.isOpen) this.queue.resumeGently(now, now - breaker.openedAt)
-    this.announce(breaker)
+  #announce({ isOpen }: Breaker, replica?: string): void {
+    const { name, onEvent } = this.settings
+    emit(onEvent, { type: 'breaker', name, replica, state: isOpen ? 'open' : 'closed' })
   }
 
-  #judge<T>(attempt: Attempt<T>, failure: Failure | undefined): Health {
-    if (!failure) return attempt.abandoned || attempt.retriedBelow ? 'neutral' : 'success'
-    if (failure.kind !== 'timeout') return failure.kind === 'error' ? 'failure' : 'neutral'
-    // Otherwise one caller with a tiny deadline could open the breaker for everyone.
-    const { deadlineMs, attemptTimeoutMs } = attempt.call.settings
-    return attempt.allowedMs >= Math.min(this.patienceMs, deadlineMs / 2, attemptTimeoutMs / 2) ? 'failure' : 'neutral'
+  #noteBudget(refusedAt: number): void {
+    const { name, onEvent } = this.settings
+    this.#budgetRefusedAt = refusedAt
+    emit(onEvent, { type: 'budget', name, state: refusedAt === Infinity ? 'available' : 'empty' })
   }
 }

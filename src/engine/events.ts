@@ -1,6 +1,6 @@
 import { eventChannel } from '../base/platform.ts'
-import type { FailureKind, Outcome, Reason } from './failure.ts'
-import type { Safety } from './work.ts'
+import type { FailureKind, Outcome, Reason } from '../scope/failure.ts'
+import type { Safety } from '../scope/verdict.ts'
 
 export interface AttemptRecord {
   /** Counts from 1. */

@@ -12,7 +12,6 @@ import {
   TEXT,
 } from '../base/check.ts'
 import { type Clock, systemClock } from '../base/clock.ts'
-import type { RetryOn } from '../failures/classify-error.ts'
 import type { BreakerOptions } from '../limits/breaker.ts'
 import type { Budget, BudgetOptions } from '../limits/budget.ts'
 import { type Backoff, type BackoffOptions, fullJitter } from './backoff.ts'
@@ -20,6 +19,9 @@ import type { Listener } from './events.ts'
 
 export const LAYERS = ['nearest', 'here', 'every'] as const
 export type Layer = (typeof LAYERS)[number]
+
+/** Decides whether an error, or a response with status 400 or above, is transient. `undefined` keeps the default. */
+export type RetryOn = (failure: unknown) => boolean | undefined
 
 export interface PolicyOptions {
   /** Names the dependency in errors and events. */

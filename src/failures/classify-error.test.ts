@@ -73,7 +73,7 @@ describe.each(Object.entries(clients))('%s', (name, call) => {
 
   test('statuses and their headers are read', async () => {
     const unavailable = await answering(503, { 'retry-after': '2', 'x-should-retry': 'false' })
-    expect(await classify(unavailable)).toMatchObject({ status: 503, retryAfterMs: 2000, retriedBelow: true })
+    expect(await classify(unavailable)).toMatchObject({ status: 503, retryAfterMs: 2000, verdict: 'never' })
     expect(await classify(await answering(429))).toMatchObject({ kind: 'throttled' })
     expect(await classify(await answering(400))).toBeUndefined()
     expect((await classify(await answering(500)))?.kind).toBe(name === 'AWS' ? 'error' : undefined)

@@ -1,5 +1,5 @@
-import { BROKEN, FAILED, type Failure, NOT_SENT } from '../engine/failure.ts'
-import { RetryError } from '../engine/retry-error.ts'
+import { BROKEN, type Failure, NOT_SENT } from '../scope/failure.ts'
+import { RetryError } from './retry-error.ts'
 import { DATABASES, withMongoLabels } from './databases.ts'
 import { causeOf, type ErrorLike, lookUp } from './error-like.ts'
 import { NETWORK, UNEXPLAINED } from './network.ts'
@@ -38,14 +38,4 @@ function classifyAlone(error: ErrorLike): Failure | undefined {
   // `Response.error()`, which is how a mock says that the network failed.
   if (error.type === 'error' && error.status === 0) return BROKEN
   return grpcFailure(error) ?? lookUp(NETWORK, error) ?? lookUp(DATABASES, error)
-}
-
-/** Decides whether an error, or a response with status 400 or above, is transient. `undefined` keeps the default. */
-export type RetryOn = (failure: unknown) => boolean | undefined
-
-/** Applies the user's classifier on top of ours. `forced` is the failure to assume when only the user sees one. */
-export function overrule(verdict: boolean | undefined, ours: Failure | undefined, forced = FAILED) {
-  if (verdict === undefined) return ours
-  if (Object(verdict) instanceof Promise) throw new TypeError('Option `retryOn` must return its answer, not a promise')
-  return verdict ? (ours ?? forced) : undefined
 }

@@ -1,8 +1,7 @@
-import type { Failure, FailureKind } from '../engine/failure.ts'
+import type { Failure, FailureKind } from '../scope/failure.ts'
+import { readVerdict, shouldRetry } from './advice.ts'
 import { type HeaderReader, readRetryAfterMs } from './retry-after.ts'
 
-export const SHOULD_RETRY = 'x-should-retry'
-export const RETRY_LATER = 'retry-later'
 export const OVERLOADED = 'overloaded'
 export const IDEMPOTENT_REPLAYED = 'idempotent-replayed'
 
@@ -27,18 +26,14 @@ const LOST_UPSTREAM = [502, 504, 520, 522, 524]
 /** Any other 4xx may be worth another attempt, but says nothing against the server. */
 const kindOf = (status: number): FailureKind => KINDS[status] ?? (status < 500 ? 'conflict' : 'error')
 
-const shouldRetry = (header: HeaderReader) => header(SHOULD_RETRY) ?? header('stripe-should-retry')
-
 /** Reads an answer as a failure, whatever its status. */
 export function statusFailure(status: number, header: HeaderReader, kind = kindOf(status)): Failure {
-  const retriedBelow = shouldRetry(header) === 'false'
   return {
     kind: kind === 'error' && header(OVERLOADED) === 'true' ? 'overloaded' : kind,
     outcome: LOST_UPSTREAM.includes(status) || kind === 'running' ? 'unknown' : 'failed',
     status,
     retryAfterMs: readRetryAfterMs(header),
-    retriedBelow,
-    isFinal: retriedBelow && header(RETRY_LATER) !== 'true',
+    verdict: readVerdict(header),
   }
 }
 

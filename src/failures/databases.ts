@@ -1,5 +1,5 @@
 // What database servers, their drivers and ORMs throw when another attempt may work.
-import { BROKEN, FAILED, type Failure, NOT_SENT, TIMED_OUT } from '../engine/failure.ts'
+import { BROKEN, FAILED, type Failure, NOT_SENT, TIMED_OUT } from '../scope/failure.ts'
 import type { ErrorLike, ErrorTable } from './error-like.ts'
 
 const CONFLICT: Failure = { kind: 'conflict', outcome: 'failed' }

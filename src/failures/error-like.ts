@@ -1,4 +1,4 @@
-import type { Failure } from '../engine/failure.ts'
+import type { Failure } from '../scope/failure.ts'
 
 /** The fields that common clients put on their errors. */
 export interface ErrorLike {

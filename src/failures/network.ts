@@ -1,5 +1,5 @@
 // What sockets, runtimes and HTTP clients throw when no whole answer arrives.
-import { BROKEN, NOT_SENT, TIMED_OUT } from '../engine/failure.ts'
+import { BROKEN, NOT_SENT, TIMED_OUT } from '../scope/failure.ts'
 import type { ErrorTable } from './error-like.ts'
 
 /** Node and undici, whose codes most clients pass on. */

@@ -1,5 +1,5 @@
 // Errors that carry a server's answer, and the vendors whose answers mean more than their status.
-import { BROKEN, type Failure, TIMED_OUT } from '../engine/failure.ts'
+import { BROKEN, type Failure, TIMED_OUT } from '../scope/failure.ts'
 import { classifyStatus, statusFailure } from './classify-status.ts'
 import type { ErrorLike } from './error-like.ts'
 import type { HeaderReader } from './retry-after.ts'

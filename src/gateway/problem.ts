@@ -1,7 +1,8 @@
 import { STATUS_CODES } from 'node:http'
-import type { Outcome, Reason } from '../engine/failure.ts'
-import { RetryError } from '../engine/retry-error.ts'
+import type { CallEnd } from '../engine/work.ts'
 import { OVERLOADED, RETRY_AFTER } from '../http/headers.ts'
+import { problemResponse } from '../http/problem.ts'
+import type { Outcome, Reason } from '../scope/failure.ts'
 import { isTimeout } from './proxy/policy.ts'
 
 /** An error that the gateway answers by itself. Its text is fixed, so that no internal address can get into it. */
@@ -69,9 +70,9 @@ export function connectionProblem(error: unknown, outcome: Outcome): Problem {
 }
 
 /** For a call that ended with no answer to pass on. */
-export function callProblem(error: unknown): Problem {
-  if (!(error instanceof RetryError)) return { ...INTERNAL, outcome: 'unknown' }
-  const { reason, outcome, cause, failure, retryAfterMs = 0 } = error
+export function callProblem(cause: unknown, { reason, outcome, failure }: CallEnd): Problem {
+  if (!failure) return { ...INTERNAL, outcome: 'unknown' }
+  const { retryAfterMs = 0 } = failure
   if (cause) return { ...connectionProblem(cause, outcome), reason }
   if (failure.kind === 'timeout') return { ...NO_ANSWER, reason, outcome }
   const retryAfter = comeBackIn(retryAfterMs)
@@ -80,8 +81,7 @@ export function callProblem(error: unknown): Problem {
 }
 
 export function renderProblem({ status, error, detail, reason, outcome, headers = [] }: Problem) {
-  return {
-    headers: ['content-type', 'application/problem+json', 'proxy-status', `stormless; error=${error}`, ...headers],
-    body: Buffer.from(JSON.stringify({ title: STATUS_CODES[status], status, detail, reason, outcome })),
-  }
+  const members = { title: STATUS_CODES[status], status, detail, reason, outcome }
+  const answer = problemResponse(members, { 'proxy-status': `stormless; error=${error}` })
+  return { headers: [...Object.entries(answer.headers).flat(), ...headers], body: Buffer.from(answer.body) }
 }

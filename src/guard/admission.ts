@@ -1,23 +1,41 @@
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
-import type { Permit, Place, Waiter } from '../limits/queue.ts'
-import type { Entrant, Guard } from './guard.ts'
-import type { RequestScope } from './request-scope.ts'
+import type { ProblemResponse } from '../http/problem.ts'
+import type { Permit, Place, Queue, Waiter } from '../limits/queue.ts'
+import type { GuardSettings } from './options.ts'
+import type { RequestScope, Turn } from './request-scope.ts'
+
+/** Gets exactly one of these calls, at once or later, in the async context that it entered in. */
+export interface Entrant {
+  /** Run the handler, in the request's scope. */
+  admit(): void
+  /** Send this instead. Like any response, it goes through `scope.respond`. */
+  refuse(answer: ProblemResponse): void
+  /** While it was queued its caller left, or something else answered. */
+  drop?(): void
+}
+
+/** The guard, as a request that waits at it sees it. */
+interface Admitter {
+  readonly settings: GuardSettings
+  readonly queue: Queue
+  turnAway(scope: RequestScope, reason: 'overloaded', now: number): ProblemResponse
+}
 
 /** How long a handler that may never answer gets to wind down. */
 const WIND_DOWN_MS = 1000
 
 /** One request's turn at one guard: first a place in the queue, then a slot. Its timer takes back a forgotten slot. */
-export class Admission implements Waiter {
+export class Admission implements Waiter, Turn {
   readonly #timer = new Timer(this)
-  readonly guard: Guard
+  readonly guard: Admitter
   readonly #scope: RequestScope
   readonly #entrant: Entrant
   #place: Place | undefined
   #context: AsyncContext | undefined
   #permit: Permit | undefined
 
-  constructor(guard: Guard, scope: RequestScope, entrant: Entrant) {
+  constructor(guard: Admitter, scope: RequestScope, entrant: Entrant) {
     this.guard = guard
     this.#scope = scope
     this.#entrant = entrant

@@ -1,5 +1,7 @@
+import { writeVerdict } from '../failures/advice.ts'
 import type { HeaderReader } from '../failures/retry-after.ts'
 import { IDEMPOTENT_REPLAYED, OVERLOADED, RETRY_AFTER, RETRY_LATER, SHOULD_RETRY } from '../http/headers.ts'
+import { type ProblemResponse, problemResponse } from '../http/problem.ts'
 
 /** The status that a response should have, and the headers to set on it. */
 export interface Amendment {
@@ -7,34 +9,20 @@ export interface Amendment {
   readonly headers: Readonly<Record<string, string>>
 }
 
-/** A whole response that the guard gives in the handler's place. */
-export interface GuardAnswer extends Amendment {
-  readonly body: string
+export const SHED = problemResponse(
+  {
+    title: 'Service Unavailable',
+    status: 503,
+    detail: 'The service is overloaded, and did not start on this request.',
+  },
+  { [OVERLOADED]: 'true', [RETRY_AFTER]: '1' },
+)
+
+export function tooLate(minMs: number): ProblemResponse {
+  const detail = `The request had less than ${minMs} ms left, so the service did not start on it.`
+  // Another attempt would have no more time than this one, but a batch job's next may.
+  return problemResponse({ title: 'Gateway Timeout', status: 504, detail }, writeVerdict('later'))
 }
-
-const TITLES: Record<number, string> = {
-  503: 'Service Unavailable',
-  504: 'Gateway Timeout',
-}
-
-/** An RFC 9457 problem. */
-const problem = (status: number, detail: string, headers: GuardAnswer['headers']): GuardAnswer => ({
-  status,
-  headers: { 'content-type': 'application/problem+json', ...headers },
-  body: JSON.stringify({ title: TITLES[status], status, detail }),
-})
-
-export const SHED = problem(503, 'The service is overloaded, and did not start on this request.', {
-  [OVERLOADED]: 'true',
-  [RETRY_AFTER]: '1',
-})
-
-// Another attempt would have no more time than this one, but a batch job's next may.
-export const tooLate = (minMs: number) =>
-  problem(504, `The request had less than ${minMs} ms left, so the service did not start on it.`, {
-    [SHOULD_RETRY]: 'false',
-    [RETRY_LATER]: 'true',
-  })
 
 const EXPOSE = 'access-control-expose-headers'
 const READ_BY_CLIENTS = [SHOULD_RETRY, RETRY_LATER, OVERLOADED, RETRY_AFTER, IDEMPOTENT_REPLAYED]

@@ -18,7 +18,7 @@ export const requestSignal = (): AbortSignal => (currentRequest() ?? new AbortCo
 
 /**
  * Frees the request being handled from its deadline, so that it runs to its end. Call it before a write that stormless
- * cannot see. Outside a guarded request it does nothing.
+ * cannot see. It counts as that write, so no layer above runs the request again. Outside a guarded request it does nothing.
  *
  * @example
  * liftDeadline()
@@ -26,8 +26,5 @@ export const requestSignal = (): AbortSignal => (currentRequest() ?? new AbortCo
  * await fetch(shipping, { method: 'POST', body })
  */
 export function liftDeadline(): void {
-  const scope = currentRequest()
-  if (!scope) return
-  scope.writesUnseen = true
-  scope.lift()
+  if (currentRequest()) currentScope()?.countWrite({ safety: 'unsafe' })
 }

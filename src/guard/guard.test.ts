@@ -11,7 +11,7 @@ function setUp(options = {}) {
   const clock = new VirtualClock()
   const guard = new Guard({ clock, ...options })
   function arrive(headers = {}, work = (_visit: RequestScope) => {}) {
-    const scope = new RequestScope(clock, (name) => headers[name])
+    const scope = new RequestScope(clock, 'GET', (name) => headers[name])
     const fates: (string | number)[] = []
     guard.enter(scope, {
       admit() {
@@ -162,9 +162,9 @@ describe('inside a request', () => {
 test('a 429 is final only if a call below gave up, and then hands its Retry-After up', () => {
   const clock = new VirtualClock()
   const guard = new Guard({ clock, budget: { ratio: 0, reserve: 0 } })
-  const [own, relayed] = [0, 1].map(() => new RequestScope(clock, () => undefined))
+  const [own, relayed] = [0, 1].map(() => new RequestScope(clock, 'GET', () => undefined))
   for (const scope of [own, relayed]) guard.enter(scope, { admit() {}, refuse() {} })
-  relayed.reportGiveUp({ kind: 'throttled', outcome: 'failed', retryAfterMs: 3000, retriedBelow: true })
+  relayed.reportGiveUp({ kind: 'throttled', outcome: 'failed', retryAfterMs: 3000, verdict: 'later' })
   expect(own.respond(429).headers).toEqual({})
   expect(relayed.respond(429).headers).toEqual({ 'retry-after': '3', 'retry-later': 'true', 'x-should-retry': 'false' })
 })

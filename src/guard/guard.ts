@@ -1,24 +1,15 @@
 import { systemClock } from '../base/clock.ts'
 import type { Snapshot } from '../engine/dependency.ts'
 import { emit, isHeard } from '../engine/events.ts'
+import type { ProblemResponse } from '../http/problem.ts'
 import { AdaptiveLimit } from '../limits/adaptive/adaptive-limit.ts'
 import { canPace, PacedLimit } from '../limits/adaptive/paced-limit.ts'
 import { TokenBucket } from '../limits/budget.ts'
 import { Queue } from '../limits/queue.ts'
-import { Admission } from './admission.ts'
-import { type GuardAnswer, SHED, tooLate } from './answers.ts'
+import { Admission, type Entrant } from './admission.ts'
+import { SHED, tooLate } from './answers.ts'
 import { type GuardOptions, type GuardSettings, resolveGuardOptions } from './options.ts'
 import type { RequestScope } from './request-scope.ts'
-
-/** Gets exactly one of these calls, at once or later, in the async context that it entered in. */
-export interface Entrant {
-  /** Run the handler, in the request's scope. */
-  admit(): void
-  /** Send this instead. Like any response, it goes through `scope.respond`. */
-  refuse(answer: GuardAnswer): void
-  /** While it was queued its caller left, or something else answered. */
-  drop?(): void
-}
 
 export type GuardSnapshot = Omit<Snapshot, 'breaker'>
 
@@ -28,7 +19,7 @@ export class Guard {
   readonly queue: Queue
   readonly #budget: TokenBucket | false
   readonly #adapts: boolean
-  readonly #tooLate: GuardAnswer
+  readonly #tooLate: ProblemResponse
 
   constructor(options: GuardOptions = {}) {
     this.settings = resolveGuardOptions(options)
@@ -65,7 +56,7 @@ export class Guard {
   }
 
   /** Reports a refusal, and returns the answer to it. */
-  turnAway(scope: RequestScope, reason: 'deadline' | 'overloaded', now: number): GuardAnswer {
+  turnAway(scope: RequestScope, reason: 'deadline' | 'overloaded', now: number): ProblemResponse {
     const { name, onEvent } = this.settings
     if (isHeard(onEvent)) {
       const waitedMs = now - scope.arrivedAt

@@ -1,20 +1,24 @@
 import type { Clock } from '../base/clock.ts'
-import type { Failure } from '../engine/failure.ts'
+import { invitesRetry, NO_HEADERS, readVerdict, writeVerdict } from '../failures/advice.ts'
 import { classifyStatus } from '../failures/classify-status.ts'
 import type { HeaderReader } from '../failures/retry-after.ts'
-import { doNotRetry, withdrawInvitation } from '../http/advice.ts'
-import { RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { IDEMPOTENCY_KEY, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
 import { readIsRetry, readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
+import { requestSafety } from '../http/outgoing.ts'
 import type { TokenBucket } from '../limits/budget.ts'
-import { Scope, type WriteCount } from '../scope/scope.ts'
-import type { Admission } from './admission.ts'
+import type { Failure } from '../scope/failure.ts'
+import { Scope } from '../scope/scope.ts'
+import { type Write, worstVerdict } from '../scope/verdict.ts'
 import { type Amendment, exposeToBrowsers } from './answers.ts'
 import { RequestSignal } from './request-signal.ts'
 
-const NO_HEADERS: HeaderReader = () => undefined
-
-/** Whether a caller might answer this status with a retry. */
-const isFailure = (status: number) => status >= 500 || status === 429 || status === 408
+/** A request's turn at one guard that limits concurrency. */
+export interface Turn {
+  readonly guard: object
+  leaveQueue(): void
+  end(): void
+  endSoon(): void
+}
 
 /**
  * One incoming request, however many guards it meets, and the scope of whatever its handler calls.
@@ -23,26 +27,21 @@ const isFailure = (status: number) => status >= 500 || status === 429 || status 
 export class RequestScope extends Scope {
   readonly arrivedAt: number
   readonly isRetry: boolean
-  /** Its turn at each guard that limits concurrency. */
-  admissions: Admission[] | undefined
+  admissions: Turn[] | undefined
   /** Pays for the retry that a failure invites. `undefined` until a guard has decided. */
   budget: TokenBucket | false | undefined
   /** The caller has disconnected. Known only once `watch` has been called. */
   gone = false
-  /** The handler has said that it writes where we cannot see. */
-  writesUnseen = false
-  /** The handler is declared safe to run again for this request's idempotency key. */
-  mayRerun = false
   readonly #callerLeavesAt: number
+  readonly #callerMayRepeat: boolean
   readonly #fromBrowser: boolean
   #lifted = false
-  #keyedWrites = 0
   #responded = false
   #watched = false
   #signal: RequestSignal | undefined
   #retryAfterMs: number | undefined
 
-  constructor(clock: Clock, header: HeaderReader) {
+  constructor(clock: Clock, method: string, header: HeaderReader) {
     const now = clock.now()
     // No parent: whatever context the server was started in, or the connection last used, is not this request's.
     super(undefined, clock, now + readTimeoutMs(header), readRetriedAbove(header) ? 'above' : undefined)
@@ -50,16 +49,14 @@ export class RequestScope extends Scope {
     this.isRetry = readIsRetry(header)
     this.#callerLeavesAt = this.deadline
     this.#fromBrowser = !!header('origin')
+    const key = header(IDEMPOTENCY_KEY)
+    if (key) this.trustKey(key)
+    this.#callerMayRepeat = requestSafety(method, !!key, this.isRetry || !!this.failFast) !== 'unsafe'
   }
 
   /** Whether the work must now run to its end, whatever the caller does. */
   get isCommitted(): boolean {
-    return this.#lifted || this.closed || this.writes > 0
-  }
-
-  override get isFinal(): boolean {
-    // Next time the handler may choose other keys.
-    return super.isFinal || this.writesUnseen || (this.#keyedWrites > 0 && !this.mayRerun)
+    return this.#lifted || this.closed || this.hasWritten
   }
 
   /** Aborts when the deadline passes or the caller leaves, unless the work is committed by then. */
@@ -85,7 +82,7 @@ export class RequestScope extends Scope {
 
   /** Whether `respond` would need to read the response's headers. */
   mayAmend(status: number): boolean {
-    return !this.#responded && (isFailure(status) || this.#fromBrowser)
+    return !this.#responded && (invitesRetry(status) || this.#fromBrowser)
   }
 
   /** The response begins. Returns what to change in it, if anything. `header` reads the response's own headers. */
@@ -93,18 +90,18 @@ export class RequestScope extends Scope {
     const mayAmend = this.mayAmend(status)
     this.#responded = true
     // Unwatched, the start of a stream is not reported, and its length would pass for latency.
-    if (this.#watched) this.#close()
+    if (this.#watched) this.close()
     else this.finish()
     if (!mayAmend) return
     const headers: Record<string, string> = {}
-    const amended = isFailure(status) ? this.#explainFailure(status, header, headers) : status
+    const amended = invitesRetry(status) ? this.#explainFailure(status, header, headers) : status
     if (this.#fromBrowser) exposeToBrowsers(header, headers)
     return { status: amended, headers }
   }
 
   /** The work has ended, or all that is left of it is to stream a body. */
   finish(): void {
-    this.#close()
+    this.close()
     if (this.admissions) for (const admission of this.admissions) admission.end()
   }
 
@@ -127,11 +124,15 @@ export class RequestScope extends Scope {
     this.watchCaller()
   }
 
-  override countWrite(count: WriteCount): void {
-    super.countWrite(count)
-    this.#keyedWrites += count.keyed ?? 0
+  override countWrite(write: Write, change: 1 | -1 = 1): void {
+    super.countWrite(write, change)
     // A write that turns out not to have left puts the deadline back.
-    if (count.writes < 0) this.#signal?.review()
+    this.#signal?.review()
+  }
+
+  override close(): void {
+    super.close()
+    this.#signal?.review()
   }
 
   override reportGiveUp(failure: Failure): void {
@@ -145,26 +146,26 @@ export class RequestScope extends Scope {
     return this.isCommitted ? Infinity : this.deadline
   }
 
-  #close(): void {
-    this.closed = true
-    this.#signal?.review()
-  }
-
+  /** Tells the caller the verdict, and holds the handler to it. Returns the status to answer with. */
   #explainFailure(status: number, header: HeaderReader, added: Record<string, string>): number {
-    if (this.isFinal) Object.assign(added, withdrawInvitation(header))
-    if (header(SHOULD_RETRY)) return status
-    const forbidden = this.retriedBelow || this.unrepeatable > 0
-    const amended = status === 500 ? this.#statusOfError(!forbidden && !!this.failureBelow) : status
-    if (this.#retryAfterMs && !header(RETRY_AFTER)) added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
-    if (forbidden || !this.#affordsRetry(amended)) Object.assign(added, doNotRetry(this))
+    // A handler that gives advice of its own is not amended, except that `never` is never softened to `later`.
+    const ownAdvice = header(SHOULD_RETRY)
+    const amended = status === 500 && !ownAdvice ? this.#statusOfError() : status
+    if (!ownAdvice && this.#retryAfterMs && !header(RETRY_AFTER)) {
+      added[RETRY_AFTER] = `${Math.ceil(this.#retryAfterMs / 1000)}`
+    }
+    const isAffordable = this.verdict !== 'now' || ownAdvice || this.#affordsRetry(amended)
+    const verdict = ownAdvice && ownAdvice !== 'false' ? 'now' : isAffordable ? this.verdict : 'later'
+    Object.assign(added, writeVerdict(verdict, header))
+    if (this.#callerMayRepeat && worstVerdict(verdict, readVerdict(header)) !== 'never') this.seal()
     return amended
   }
 
   /** Frameworks answer 500 to any error, even one that the guard brought about. */
-  #statusOfError(leftToRetry: boolean): number {
+  #statusOfError(): number {
     if (this.#signal?.signal.aborted) return 504
     // The layer that told us to fail fast would not retry a 500, and then no layer would have.
-    return leftToRetry && this.failFast ? 503 : 500
+    return this.verdict === 'now' && this.failureBelow && this.failFast ? 503 : 500
   }
 
   #affordsRetry(status: number): boolean {
@@ -172,7 +173,7 @@ export class RequestScope extends Scope {
     if (!this.budget || status < 500) return true
     const now = this.clock.now()
     // Otherwise a route with a bug, or a caller with tiny deadlines, would spend everyone's retries.
-    const invitesRetry = classifyStatus(status, NO_HEADERS) && now < this.#callerLeavesAt
-    return invitesRetry ? this.budget.withdraw(now) : this.budget.tokens(now) >= 1
+    const willBeRetried = classifyStatus(status, NO_HEADERS) && now < this.#callerLeavesAt
+    return willBeRetried ? this.budget.withdraw(now) : this.budget.tokens(now) >= 1
   }
 }

@@ -1,15 +1,25 @@
 import { timeoutError } from '../base/abort.ts'
+import type { Clock } from '../base/clock.ts'
 import { Timer } from '../base/timer.ts'
-import type { RequestScope } from './request-scope.ts'
+
+export interface SignalledRequest {
+  readonly clock: Clock
+  /** The caller has disconnected. */
+  readonly gone: boolean
+  /** The work must run to its end, whatever the caller does. */
+  readonly isCommitted: boolean
+  deadlineOn(clock: Clock): number
+  expectSilence(): void
+}
 
 /** A request's signal. Made only for a handler that asks, since it costs more than the rest of the guard. */
 export class RequestSignal {
   readonly #timer = new Timer(this)
   readonly #controller = new AbortController()
-  readonly #scope: RequestScope
+  readonly #request: SignalledRequest
 
-  constructor(scope: RequestScope) {
-    this.#scope = scope
+  constructor(request: SignalledRequest) {
+    this.#request = request
   }
 
   get signal(): AbortSignal {
@@ -17,13 +27,14 @@ export class RequestSignal {
   }
 
   /** Call it whenever the deadline, or the caller's presence, may have changed. */
-  review(now = this.#scope.clock.now()): void {
-    const scope = this.#scope
+  review(now = this.#request.clock.now()): void {
+    const request = this.#request
     this.#timer.clear()
-    if (scope.isCommitted || this.signal.aborted) return
-    if (!scope.gone && now < scope.deadline) return this.#timer.set(scope.clock, scope.deadline, now)
-    scope.expectSilence()
-    this.#controller.abort(scope.gone ? new DOMException('The caller disconnected', 'AbortError') : timeoutError())
+    if (request.isCommitted || this.signal.aborted) return
+    const deadline = request.deadlineOn(request.clock)
+    if (!request.gone && now < deadline) return this.#timer.set(request.clock, deadline, now)
+    request.expectSilence()
+    this.#controller.abort(request.gone ? new DOMException('The caller disconnected', 'AbortError') : timeoutError())
   }
 
   onDue(now: number): void {

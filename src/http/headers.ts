@@ -1,5 +1,6 @@
 // The headers of the wire protocol, in lower case.
-export { IDEMPOTENT_REPLAYED, OVERLOADED, RETRY_LATER, SHOULD_RETRY } from '../failures/classify-status.ts'
+export { RETRY_LATER, SHOULD_RETRY } from '../failures/advice.ts'
+export { IDEMPOTENT_REPLAYED, OVERLOADED } from '../failures/classify-status.ts'
 
 export const REQUEST_TIMEOUT = 'request-timeout-ms'
 export const REQUEST_ATTEMPT = 'request-attempt'

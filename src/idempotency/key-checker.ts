@@ -1,6 +1,5 @@
 import { Buffer } from 'node:buffer'
 import { BOOLEAN, checkOptions, FUNCTION, type Rule } from '../base/check.ts'
-import { currentRequest } from '../guard/current.ts'
 import { requestSafety } from '../http/outgoing.ts'
 import { KeyedRequest } from './keyed-request.ts'
 import { admit, type KeyedWork, type UnknownOutcome } from './machine.ts'
@@ -81,8 +80,6 @@ export class KeyChecker<Request> {
     const admission = await admit(this.settings, work)
     if (admission.kind === 'replay') return replay(admission.result)
     if (admission.kind === 'refused') return problem(admission.reason)
-    const guarded = currentRequest()
-    if (guarded) guarded.mayRerun = admission.run.forgetsFailures
     return new KeyedRequest(this.settings, admission.run)
   }
 

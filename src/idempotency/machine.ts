@@ -134,20 +134,25 @@ async function claimPatiently(settings: KeySettings, tryClaim: () => Promise<Cla
 /** Work that holds its key. It must be ended by one call of `settle`, `cancel` or `abandon`. */
 export class KeyedRun {
   readonly handle: KeyHandle
-  readonly forgetsFailures: boolean
+  readonly #forgetsFailures: boolean
   readonly #lease: Lease
   readonly #fingerprint: string
   #released = false
 
   constructor(settings: KeySettings, { key, fingerprint }: KeyedWork, id: string, lease: Lease) {
     // The result is recorded, so it must be the work's own and not the mark of one impatient caller.
-    currentRequest()?.lift()
+    const request = currentRequest()
+    request?.lift()
     this.#lease = lease
     this.#fingerprint = fingerprint
-    this.forgetsFailures = settings.rerun || settings.transaction
+    this.#forgetsFailures = settings.rerun || settings.transaction
     this.handle = {
       key,
-      deriveKey: (step) => deriveKey(id, step),
+      deriveKey(step) {
+        const derived = deriveKey(id, step)
+        request?.trustKey(derived)
+        return derived
+      },
       release: () => {
         this.#released = true
       },
@@ -157,7 +162,7 @@ export class KeyedRun {
 
   /** Whether a result would be recorded, rather than the key freed. */
   keeps(failed: boolean): boolean {
-    return !this.#released && !(failed && this.forgetsFailures)
+    return !this.#released && !(failed && this.#forgetsFailures)
   }
 
   async settle(result: Result, failed: boolean): Promise<Ending> {

@@ -1,6 +1,7 @@
 import { Buffer } from 'node:buffer'
-import { withdrawInvitation } from '../http/advice.ts'
-import { IDEMPOTENT_REPLAYED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { invitesRetry, writeVerdict } from '../failures/advice.ts'
+import { IDEMPOTENT_REPLAYED, RETRY_AFTER } from '../http/headers.ts'
+import { problemResponse } from '../http/problem.ts'
 import { type ReplyHeaders, type Result, toBase64 } from './record.ts'
 
 /** A whole response, with header names in lower case. */
@@ -18,7 +19,7 @@ export interface SettledResponse {
 }
 
 const LATER = { [RETRY_AFTER]: '1' }
-const NEVER = { [SHOULD_RETRY]: 'false' }
+const NEVER = writeVerdict('never')
 
 const PROBLEMS = {
   'key-missing': [400, 'This request needs an Idempotency-Key header'],
@@ -35,17 +36,14 @@ const PROBLEMS = {
   misconfigured: [500, 'The Idempotency-Key could not be checked, so the request was not carried out'],
   'store-down': [503, 'The Idempotency-Key could not be checked, so the request was not carried out', LATER],
   'in-doubt': [503, 'This request may not have been committed. Send it again with the same Idempotency-Key', LATER],
-} satisfies Record<string, [number, string, ReplyHeaders?]>
+} satisfies Record<string, [number, string, Record<string, string>?]>
 
 export type KeyProblem = keyof typeof PROBLEMS
 
 export function problem(name: KeyProblem, members?: object): WholeResponse {
-  const [status, title, headers]: [number, string, ReplyHeaders?] = PROBLEMS[name]
-  return {
-    status,
-    headers: { 'content-type': 'application/problem+json', ...headers },
-    body: Buffer.from(JSON.stringify({ type: `urn:stormless:idempotency:${name}`, title, status, ...members })),
-  }
+  const [status, title, headers]: [number, string, Record<string, string>?] = PROBLEMS[name]
+  const answer = problemResponse({ type: `urn:stormless:idempotency:${name}`, title, status, ...members }, headers)
+  return { ...answer, body: Buffer.from(answer.body) }
 }
 
 const CREDENTIALS =
@@ -54,10 +52,9 @@ const OF_ONE_MESSAGE = /^(connection|keep-alive|transfer-encoding|trailer|upgrad
 
 /** Clients retry these statuses, which is no use once every retry gets the same answer. */
 export function asFinal(reply: WholeResponse): WholeResponse {
-  const { status } = reply
-  const invitesRetry = status >= 500 || status === 408 || status === 409 || status === 429
-  const withdrawn = withdrawInvitation((name) => reply.headers[name])
-  return invitesRetry ? { ...reply, headers: { ...reply.headers, ...NEVER, ...withdrawn } } : reply
+  const { status, headers } = reply
+  if (!invitesRetry(status) && status !== 409) return reply
+  return { ...reply, headers: { ...headers, ...writeVerdict('never', (name) => headers[name]?.toString()) } }
 }
 
 /** Headers that were set before the work began, such as a request id, are set afresh for a replay and so not kept. */

@@ -8,15 +8,16 @@ export const scopes = createStorage<Scoped>()
 
 export const currentScope = (): Scope | undefined => scopes.getStore()?.scope
 
-function runIn<T>(scope: Scope | undefined, run: () => T): T {
+export function runIn<T>(scope: Scope | undefined, run: () => T): T {
   checkWork(run)
   return scopes.run(scope, run)
 }
 
-function within<T>(ms: number, failFast: Scope['failFast'], run: () => T): T {
+/** A scope inside the current one. */
+export function innerScope(deadlineMs: number, failFast?: 'always'): Scope {
   const parent = currentScope()
   const clock = parent?.clock ?? systemClock
-  return runIn(new Scope(parent, clock, clock.now() + ms, failFast), run)
+  return new Scope(parent, clock, clock.now() + deadlineMs, failFast)
 }
 
 /**
@@ -27,16 +28,8 @@ function within<T>(ms: number, failFast: Scope['failFast'], run: () => T): T {
  */
 export function withDeadline<T>(ms: number, run: () => T): T {
   if (typeof ms !== 'number' || Number.isNaN(ms)) throw new TypeError(`withDeadline needs milliseconds, not ${ms}`)
-  return within(ms, undefined, run)
+  return runIn(innerScope(ms), run)
 }
-
-/**
- * Makes every call inside `run` fail fast, so that no lock is held through a backoff. A `retry` around it still works.
- *
- * @example
- * await retry(() => withoutRetries(() => db.transaction(transfer)))
- */
-export const withoutRetries = <T>(run: () => T): T => within(Infinity, 'always', run)
 
 /**
  * Runs background work outside the surrounding request or attempt, free of its deadline.

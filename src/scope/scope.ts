@@ -1,47 +1,37 @@
 import type { Clock } from '../base/clock.ts'
-import type { Failure } from '../engine/failure.ts'
-
-/** A write that has left, as the scopes around it count it. Negative numbers take it back. */
-export interface WriteCount {
-  writes: number
-  unrepeatable: number
-  /** The idempotency key that its author chose. */
-  key?: string
-  /** Writes with such a key that may have taken effect. */
-  keyed?: number
-}
+import type { Failure } from './failure.ts'
+import { type Verdict, verdictOf, type Write, worstVerdict } from './verdict.ts'
 
 /** A scope, or something that makes its scope only when asked. */
 export interface Scoped {
   readonly scope: Scope
 }
 
+// Not for ever: a timer or pool first made inside a failed scope keeps that scope for good.
+const SEALED_MS = 60_000
+
 /** Spent scopes drop out, or a job that starts its next run from inside the last would chain them for ever. */
-export const liveScope = (scope: Scope | undefined): Scope | undefined => (scope?.isSpent() ? scope.parent : scope)
+export const liveScope = (scope: Scope | undefined): Scope | undefined => (scope?.isSpent ? scope.parent : scope)
 
 /**
  * What surrounds a call: an enclosing attempt, an incoming request, `withDeadline` or `withoutRetries`.
  * Deadlines and the order to fail fast flow down the chain of scopes. Writes and give-ups flow up.
  */
 export class Scope implements Scoped {
-  /** Writes that have left from inside. */
-  writes = 0
-  /** Those of them that would take effect twice if the code inside ran again. */
-  unrepeatable = 0
-  /** A call inside has retried and given up, or refused to retry. */
-  retriedBelow = false
-  /** A failure that a call inside left for a layer above to retry. */
-  failureBelow: Failure | undefined
-  /** Its work is over, so whatever that work left running is no longer bound by it. */
-  closed = false
-  /** Whether calls inside fail fast: `always`, or while the layer `above` could still repeat them. */
-  failFast: 'always' | 'above' | undefined
-  deadline: number
   readonly clock: Clock
+  protected deadline: number
+  /** Whether calls inside fail fast: `always`, or while the layer `above` could still repeat them. */
+  protected failFast: 'always' | 'above' | undefined
   #parent: Scope | undefined
-  #finalBelow = false
+  #closed = false
+  #sealedUntil: number | undefined
+  #writes = 0
+  #unrepeatableWrites = 0
+  #heard: Verdict = 'now'
+  #failureBelow: Failure | undefined
+  #stableKeys: Set<string> | undefined
 
-  constructor(parent: Scope | undefined, clock: Clock, deadline: number, failFast?: Scope['failFast']) {
+  constructor(parent: Scope | undefined, clock: Clock, deadline: number, failFast?: 'always' | 'above') {
     this.#parent = parent
     this.clock = clock
     this.deadline = deadline
@@ -57,28 +47,76 @@ export class Scope implements Scoped {
     return this.#parent
   }
 
-  /** Whether the code inside must not run again, however much later. */
-  get isFinal(): boolean {
-    return this.#finalBelow || this.unrepeatable > 0
+  /** Whether the code inside may run again: the worst of its writes and of the calls that gave up. */
+  get verdict(): Verdict {
+    return this.wouldRepeatWrite ? 'never' : this.#heard
+  }
+
+  get hasWritten(): boolean {
+    return this.#writes > 0
+  }
+
+  get wouldRepeatWrite(): boolean {
+    return this.#unrepeatableWrites > 0
+  }
+
+  /** A failure that a call inside left for a layer above to retry. */
+  get failureBelow(): Failure | undefined {
+    return this.#failureBelow
+  }
+
+  /** Its work is over, so whatever that work left running is no longer bound by its deadline. */
+  get closed(): boolean {
+    return this.#closed
+  }
+
+  get isSpent(): boolean {
+    return this.#closed && !this.#isSealed
+  }
+
+  get #isSealed(): boolean {
+    return this.#sealedUntil !== undefined && this.clock.now() < this.#sealedUntil
+  }
+
+  close(): void {
+    this.#closed = true
+  }
+
+  /** Its code has failed and may run again, so whatever that code left running must not write. */
+  seal(): void {
+    this.#sealedUntil = this.clock.now() + SEALED_MS
   }
 
   /** The earliest deadline of this scope and those around it. It can move later, so read it again when it is due. */
   deadlineOn(clock: Clock, forBody = false): number {
-    const own = this.closed ? Infinity : this.ownDeadline(forBody)
+    const own = this.#closed ? Infinity : this.ownDeadline(forBody)
     const here = clock === this.clock ? own : own - this.clock.now() + clock.now()
     return Math.min(here, this.parent?.deadlineOn(clock, forBody) ?? Infinity)
   }
 
   /** `coordinated` is false for a policy that ignores other layers. */
   failsFast(coordinated: boolean): boolean {
-    const own = this.failFast === 'always' || (this.failFast === 'above' && coordinated && this.unrepeatable === 0)
-    return (own && !this.closed) || !!this.parent?.failsFast(coordinated)
+    const own = this.failFast === 'always' || (this.failFast === 'above' && coordinated && !this.wouldRepeatWrite)
+    return (own && !this.#closed) || !!this.parent?.failsFast(coordinated)
   }
 
-  countWrite(count: WriteCount): void {
-    this.writes += count.writes
-    this.unrepeatable += count.unrepeatable
-    this.parent?.countWrite(count)
+  /** Declares that another run of the code inside would send this same idempotency key. */
+  trustKey(key: string): void {
+    this.#stableKeys ??= new Set()
+    this.#stableKeys.add(key)
+  }
+
+  /** Why a write may not leave, if it may not. */
+  objectionTo(write: Write): string | undefined {
+    if (!this.#isSealed) return this.parent?.objectionTo(write)
+    return 'The request or attempt that began this write has failed, and may run again. To send it anyway, use detached()'
+  }
+
+  /** A write has left from inside (1), or turns out not to have (-1). */
+  countWrite(write: Write, change: 1 | -1 = 1): void {
+    if (!write.isSuspected) this.#writes += change
+    if (this.judge(write) === 'never') this.#unrepeatableWrites += change
+    this.parent?.countWrite(write, change)
   }
 
   /** A write inside has begun (1) or ended (-1). */
@@ -86,20 +124,14 @@ export class Scope implements Scoped {
     this.parent?.countInFlight(change)
   }
 
-  /** Whether a write may leave. An attempt says no to one that another attempt of its call would double. */
-  acceptsWrite(key: string | undefined): boolean {
-    return this.parent?.acceptsWrite(key) ?? true
-  }
-
   reportGiveUp(failure: Failure): void {
-    if (failure.isFinal) this.#finalBelow = true
-    if (failure.retriedBelow) this.retriedBelow = true
-    else this.failureBelow = failure
+    this.#heard = worstVerdict(this.#heard, failure.verdict)
+    if (worstVerdict('now', failure.verdict) === 'now' && !this.wouldRepeatWrite) this.#failureBelow = failure
     this.parent?.reportGiveUp(failure)
   }
 
-  isSpent(): boolean {
-    return this.closed
+  protected judge(write: Write): Verdict {
+    return verdictOf(write, write.key !== undefined && !!this.#stableKeys?.has(write.key))
   }
 
   protected ownDeadline(_forBody: boolean): number {

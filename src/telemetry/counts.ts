@@ -1,5 +1,5 @@
 import type { CallReport } from '../engine/events.ts'
-import type { Reason } from '../engine/failure.ts'
+import type { Reason } from '../scope/failure.ts'
 
 export type CallResult = CallReport['result']
 

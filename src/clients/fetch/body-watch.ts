@@ -2,7 +2,7 @@ import { type Cancellable, timeoutError, unwatchAbort, watchAbort } from '../../
 import { isObject } from '../../base/check.ts'
 import { type Clock, DAY_MS } from '../../base/clock.ts'
 import { Timer } from '../../base/timer.ts'
-import type { Call } from '../../engine/call.ts'
+import type { CallEnd } from '../../engine/work.ts'
 import type { Scope } from '../../scope/scope.ts'
 import { mayStillBeRead } from './platform.ts'
 
@@ -64,10 +64,9 @@ class BodyWatch implements Cancellable {
 }
 
 /** After its call has settled, a body still answers to the caller's signal and to any deadline that the user set. */
-export function watchBody(response: Response, download: Download, call: Call<Response>, now: number): void {
+export function watchBody(response: Response, download: Download, end: CallEnd, clock: Clock): void {
   const { signal, controller } = download
-  const { settings, parent } = call
-  const own = settings.deadlineIsDefault ? Infinity : call.deadline
+  const { parent, bodyDeadline: own } = end
   if (!signal && own === Infinity && !parent) return
   const { body } = response
   // A mock's body may be a string, which cannot be held weakly.
@@ -81,10 +80,11 @@ export function watchBody(response: Response, download: Download, call: Call<Res
     },
     onDue(later: number) {
       const isOpen = mayStillBeRead(body) && !signal?.aborted
-      if (isOpen) new BodyWatch(body, download).cutAtDeadline(settings.clock, own, parent, later)
+      if (isOpen) new BodyWatch(body, download).cutAtDeadline(clock, own, parent, later)
       if (signal) unwatchAbort(signal, untilNextTurn)
     },
   }
   if (signal) watchAbort(signal, untilNextTurn)
-  new Timer(untilNextTurn).set(settings.clock, now, now)
+  const now = clock.now()
+  new Timer(untilNextTurn).set(clock, now, now)
 }

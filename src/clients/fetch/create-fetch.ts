@@ -1,9 +1,8 @@
 import { remember } from '../../base/bounded-map.ts'
 import { BOOLEAN, FINITE, FUNCTION } from '../../base/check.ts'
-import { Call } from '../../engine/call.ts'
+import { createCall } from '../../engine/call.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
 import { POLICY_RULES, type PolicyOptions, resolveOptions } from '../../engine/options.ts'
-import { History } from '../../engine/report.ts'
 import { currentScope } from '../../scope/context.ts'
 import { FetchWork, isOwnAttempt } from './fetch-work.ts'
 import { asRequest, type Fetch, type FetchInput, type RetryInit, readArguments } from './outgoing.ts'
@@ -51,10 +50,8 @@ export function createFetch(options: FetchOptions = {}): RetryingFetch {
       const parent = currentScope()
       const start = (complete: RetryInit) => {
         const outgoing = readArguments(input, complete, defaults)
-        const work = new FetchWork(outgoing, resolve, reject)
-        const call = new Call(dependencyOf(work.origin ?? 'fetch'), settings, work, parent)
-        call.history = new History()
-        call.start(outgoing.signal)
+        const work = new FetchWork(outgoing, settings, resolve, reject)
+        createCall(dependencyOf(work.origin ?? 'fetch'), settings, work, parent).start(outgoing.signal)
       }
       const request = asRequest(input)
       // Firefox has no `body` on a request, so there it is undefined rather than null.

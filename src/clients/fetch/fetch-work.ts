@@ -1,14 +1,14 @@
-import type { Attempt } from '../../engine/attempt.ts'
-import type { Call } from '../../engine/call.ts'
 import type { CallReport } from '../../engine/events.ts'
-import type { Failure } from '../../engine/failure.ts'
-import { reportOf } from '../../engine/report.ts'
-import type { Safety, Work } from '../../engine/work.ts'
-import { overrule } from '../../failures/classify-error.ts'
-import { classifyStatus, statusFailure } from '../../failures/classify-status.ts'
+import type { Settings } from '../../engine/options.ts'
+import type { Attempt, CallEnd, Meaning, Work } from '../../engine/work.ts'
+import { classifyError } from '../../failures/classify-error.ts'
+import { failAttempt, meaningOfStatus, unproven } from '../../failures/judge.ts'
+import { errorOf } from '../../failures/retry-error.ts'
 import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from '../../http/headers.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
 import { scopes } from '../../scope/context.ts'
+import type { Reason } from '../../scope/failure.ts'
+import type { Safety } from '../../scope/verdict.ts'
 import { watchBody } from './body-watch.ts'
 import { discardResponse } from './discard.ts'
 import type { FetchInput, Outgoing } from './outgoing.ts'
@@ -38,30 +38,29 @@ export class FetchWork implements Work<Response> {
   readonly key: string | undefined
   readonly method: string
   readonly origin: string | undefined
+  readonly wantsReport = true
   readonly #request: Outgoing
+  readonly #settings: Settings
   readonly #stream: ReplayStream | undefined
   readonly #resolve: (response: Response) => void
   readonly #reject: (error: unknown) => void
   #controller: AbortController | undefined
   #redirected = false
 
-  constructor(request: Outgoing, resolve: (response: Response) => void, reject: (error: unknown) => void) {
+  constructor(request: Outgoing, settings: Settings, resolve: (response: Response) => void, reject: (error: unknown) => void) {
     this.safety = request.safety
     this.key = request.key
     this.method = request.method.toUpperCase()
     this.origin = request.url?.origin
     this.#request = request
+    this.#settings = settings
     this.#stream = request.body instanceof ReplayStream ? request.body : undefined
     this.#resolve = resolve
     this.#reject = reject
   }
 
-  get replayable(): boolean {
-    return this.#stream?.replayable ?? true
-  }
-
-  get opaque(): boolean {
-    return this.#redirected || this.#request.redirects === 'hidden'
+  get obstacle(): Reason | undefined {
+    return this.#stream?.replayable === false ? 'unsafe' : undefined
   }
 
   send(attempt: Attempt<Response>): void {
@@ -75,7 +74,6 @@ export class FetchWork implements Work<Response> {
     }
     this.#controller = attempt.controller
     this.#redirected = false
-    if (this.#stream) attempt.onAbandon = () => this.#stream?.hold()
     let answer = this.#fetch(attempt, input, method, headers)
     // The first test lets a browser's bundle drop the code.
     if (redirectsAreVisible && redirects === 'ours' && url) {
@@ -88,34 +86,32 @@ export class FetchWork implements Work<Response> {
     }
     answer.then(
       (response) => this.#onResponse(attempt, response),
-      (error) => {
-        if (!attempt.abandoned) this.#stream?.hold()
-        // The caller's own stream broke, which says nothing about the dependency.
-        if (this.#stream?.failed) attempt.call.cancel(error)
-        attempt.fail(error)
-      },
+      (error) => this.#onError(attempt, error),
     )
+  }
+
+  abandon(): void {
+    this.#stream?.hold()
   }
 
   discard(response: Response): void {
     discardResponse(response)
   }
 
-  resolve(response: Response, call: Call<Response>): void {
+  resolve(response: Response, end: CallEnd): void {
     const { input, signal } = this.#request
     this.#stream?.finish(false)
-    const now = call.settings.clock.now()
-    Reflect.set(response, REPORT, reportOf(call, now))
-    watchBody(response, { controller: this.#controller as AbortController, input, signal }, call, now)
+    Reflect.set(response, REPORT, end.report())
+    watchBody(response, { controller: this.#controller as AbortController, input, signal }, end, this.#settings.clock)
     this.#resolve(response)
   }
 
-  reject(error: unknown): void {
+  reject(error: unknown, end: CallEnd): void {
     this.#stream?.finish(true)
-    this.#reject(error)
+    this.#reject(errorOf(error, end))
   }
 
-  #fetch(attempt: Attempt<Response>, input: FetchInput, method: string, headers: Headers): Promise<Response> {
+  async #fetch(attempt: Attempt<Response>, input: FetchInput, method: string, headers: Headers): Promise<Response> {
     const { fetch, init, body, redirects } = this.#request
     // V8 is slow to add fields after a spread.
     const sent: RequestInit = Object.assign({}, init, { method, headers, signal: attempt.controller.signal })
@@ -124,35 +120,36 @@ export class FetchWork implements Work<Response> {
     else if (body instanceof ReplayStream) Object.assign(sent, { body: body.open(), duplex: 'half' })
     else if (body !== undefined) sent.body = body
     // An injected fetch may hold a policy of its own. The platform's cannot, and a scope would slow its every promise.
-    if (fetch) return Promise.resolve(scopes.run(attempt, fetch, input, sent))
+    if (fetch) return await scopes.run(attempt, fetch, input, sent)
     // The global is read each time, so that mocks installed later work.
-    return Promise.resolve(globalThis.fetch(input, Object.assign(sent, { [OWN_ATTEMPT]: true })))
+    return await globalThis.fetch(input, Object.assign(sent, { [OWN_ATTEMPT]: true }))
   }
 
   #onResponse(attempt: Attempt<Response>, response: Response): void {
     try {
-      attempt.status = response.status
-      const failure = response.status >= 400 ? this.#classify(attempt, response) : undefined
-      if (failure && !attempt.abandoned) this.#stream?.hold()
-      attempt.answer(response, failure)
+      const meaning = this.#meaningOf(response)
+      if (meaning.failure && !attempt.abandoned) this.#stream?.hold()
+      attempt.answer(response, meaning)
     } catch (bug) {
       discardResponse(response)
       attempt.fail(bug)
     }
   }
 
-  #classify(attempt: Attempt<Response>, response: Response): Failure | undefined {
-    const header = (name: string) => response.headers.get(name)
-    const ours = classifyStatus(response.status, header, this.safety === 'keyed')
-    const verdict = attempt.call.settings.retryOn?.(response)
-    const failure = overrule(verdict, ours, verdict ? statusFailure(response.status, header) : undefined)
-    if (!failure && response.status >= 500) this.#passOnRefusal(attempt, statusFailure(response.status, header))
+  #meaningOf(response: Response): Meaning {
+    const { status, headers } = response
+    const transient = status >= 400 ? this.#settings.retryOn?.(response) : undefined
+    const meaning = meaningOfStatus(status, (name) => headers.get(name), this.safety === 'keyed', transient)
     // The write itself was accepted, whatever became of the page that it pointed to.
-    return failure && this.#redirected ? { ...failure, outcome: 'unknown' } : failure
+    return meaning.failure && this.#redirected ? { status, failure: { ...meaning.failure, outcome: 'unknown' } } : meaning
   }
 
-  /** No one retries a 500, but the code around this call may turn it into a failure that someone would. */
-  #passOnRefusal({ call }: Attempt<Response>, failure: Failure): void {
-    if (failure.retriedBelow && call.settings.layer !== 'every') call.parent?.reportGiveUp(failure)
+  #onError(attempt: Attempt<Response>, error: unknown): void {
+    if (!attempt.abandoned) this.#stream?.hold()
+    // The caller's own stream broke, which says nothing about the dependency.
+    if (this.#stream?.failed) return attempt.cancel(error)
+    const failure = classifyError(error)
+    const mayHaveLeft = this.#redirected || this.#request.redirects === 'hidden'
+    failAttempt(attempt, error, this.#settings.retryOn, mayHaveLeft ? unproven(failure) : failure)
   }
 }

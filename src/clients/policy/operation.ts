@@ -1,94 +1,101 @@
 import { checkWork } from '../../base/check.ts'
 import { randomId, storageFollowsAwait } from '../../base/platform.ts'
-import type { Attempt } from '../../engine/attempt.ts'
-import { writesBegun } from '../../engine/attempt-scope.ts'
-import type { Work } from '../../engine/work.ts'
+import { writesBegun } from '../../engine/attempt.ts'
+import type { RetryOn } from '../../engine/options.ts'
+import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
+import { classifyError } from '../../failures/classify-error.ts'
+import { failAttempt, unproven } from '../../failures/judge.ts'
+import { errorOf } from '../../failures/retry-error.ts'
 import { scopes } from '../../scope/context.ts'
-import type { Scoped } from '../../scope/scope.ts'
-
-/** An attempt, or something that makes its attempt only when asked. */
-export interface Standin<T> extends Scoped {
-  readonly attempt: Attempt<T>
-  answer(value: T): void
-  fail(error: unknown): void
-}
+import type { Reason } from '../../scope/failure.ts'
+import { SUSPECTED_WRITE } from '../../scope/verdict.ts'
 
 /** What an operation is told about the attempt that it is. */
-export class AttemptContext {
+export interface AttemptContext {
   /** Counts from 1. */
   readonly attempt: number
-  readonly #source: Standin<never>
-
-  constructor(source: Standin<never>, number: number) {
-    this.attempt = number
-    this.#source = source
-  }
-
   /** Aborts when this attempt times out or the call is cancelled. Never after a success. */
-  get signal(): AbortSignal {
-    return this.#source.attempt.controller.signal
-  }
-
+  readonly signal: AbortSignal
   /** The time that this attempt has left. */
-  get remainingMs(): number {
-    const { dueAt, clock } = this.#source.attempt
-    return Math.max(0, dueAt - clock.now())
-  }
-
+  readonly remainingMs: number
   /** A random key that is the same on every attempt of this call. */
-  get idempotencyKey(): string {
-    const { call } = this.#source.attempt
-    const work = call.work as OperationWork<never>
-    if (work.idempotencyKey === undefined) {
-      work.idempotencyKey = randomId()
-      // A key is for a write, and the code around this call would get another key if it ran again.
-      call.parent?.countWrite({ writes: 0, unrepeatable: 1 })
-    }
-    return work.idempotencyKey
-  }
+  readonly idempotencyKey: string
 }
 
 export type Operation<T> = (context: AttemptContext) => T | PromiseLike<T>
 
+/** Getters, since most operations read none of these. */
+class LazyContext<T> implements AttemptContext {
+  readonly attempt: number
+  readonly #source: Attempt<T>
+  readonly #work: OperationWork<T>
+
+  constructor(source: Attempt<T>, work: OperationWork<T>) {
+    this.attempt = source.number
+    this.#source = source
+    this.#work = work
+  }
+
+  get signal(): AbortSignal {
+    return this.#source.controller.signal
+  }
+
+  get remainingMs(): number {
+    return this.#source.remainingMs
+  }
+
+  get idempotencyKey(): string {
+    return this.#work.keyFor(this.#source)
+  }
+}
+
 /** A user's function, as work for the loop. */
 export class OperationWork<T> implements Work<T> {
   readonly safety: 'safe' | 'unsafe'
-  idempotencyKey: string | undefined
   readonly #operation: Operation<T>
+  readonly #retryOn: RetryOn | undefined
   #resolve: ((value: T) => void) | undefined
   #reject: ((error: unknown) => void) | undefined
-  #writesBefore = 0
+  #key: string | undefined
+  #writesBefore = writesBegun
+  /** The user's own error, thrown after a call inside failed fast. It is never wrapped. */
+  #ownError: unknown
 
-  constructor(operation: Operation<T>, safety: 'safe' | 'unsafe', resolve: (value: T) => void, reject: () => void) {
+  constructor(
+    operation: Operation<T>,
+    safety: 'safe' | 'unsafe',
+    retryOn: RetryOn | undefined,
+    resolve: (value: T) => void,
+    reject: (error: unknown) => void,
+  ) {
     checkWork(operation)
     this.#operation = operation
     this.safety = safety
+    this.#retryOn = retryOn
     this.#resolve = resolve
     this.#reject = reject
   }
 
-  /** We cannot see what the function did before its connection was refused. */
-  get opaque(): boolean {
-    return this.safety === 'unsafe'
+  /** Where a scope cannot follow `await`, any write made meanwhile might be this function's. */
+  get obstacle(): Reason | undefined {
+    return storageFollowsAwait || writesBegun === this.#writesBefore ? undefined : 'unsafe'
   }
 
-  /** Where a scope cannot follow `await`, any write made meanwhile might be this function's. */
-  get replayable(): boolean {
-    return storageFollowsAwait || writesBegun === this.#writesBefore
+  keyFor(attempt: Attempt<T>): string {
+    // A key is for a write, and the code around this call would get another key if it ran again.
+    if (this.#key === undefined) attempt.scope.parent?.countWrite(SUSPECTED_WRITE)
+    this.#key ??= randomId()
+    return this.#key
   }
 
   send(attempt: Attempt<T>): void {
     this.#writesBefore = writesBegun
-    this.run(attempt, attempt.number)
-  }
-
-  run(attempt: Standin<T>, number: number): void {
     try {
-      const result = scopes.run(attempt, this.#operation, new AttemptContext(attempt as Standin<never>, number))
+      const result = scopes.run(attempt, this.#operation, new LazyContext(attempt, this))
       // V8 calls a new bound function faster than a new closure.
-      Promise.resolve(result).then(attempt.answer.bind(attempt), attempt.fail.bind(attempt))
+      Promise.resolve(result).then(attempt.answer.bind(attempt), this.#fail.bind(this, attempt))
     } catch (error) {
-      attempt.fail(error)
+      this.#fail(attempt, error)
     }
   }
 
@@ -97,9 +104,16 @@ export class OperationWork<T> implements Work<T> {
     this.#forgetPromise()
   }
 
-  reject(error: unknown): void {
-    this.#reject?.(error)
+  reject(error: unknown, end: CallEnd): void {
+    this.#reject?.(error !== undefined && error === this.#ownError ? error : errorOf(error, end))
     this.#forgetPromise()
+  }
+
+  #fail(attempt: Attempt<T>, error: unknown): void {
+    const known = classifyError(error)
+    const failure = known ?? attempt.scope.failureBelow
+    if (failure !== known) this.#ownError = error
+    failAttempt(attempt, error, this.#retryOn, this.safety === 'unsafe' ? unproven(failure) : failure)
   }
 
   /** The promise holds its caller's scope, so a job that starts its next run from inside the last would keep them all. */

@@ -1,8 +1,7 @@
 import { remember } from '../../base/bounded-map.ts'
 import { checkOptions, isObject, type Rule } from '../../base/check.ts'
 import type { Clock } from '../../base/clock.ts'
-import { BareDependency } from '../../engine/bare-dependency.ts'
-import { Call } from '../../engine/call.ts'
+import { createCall } from '../../engine/call.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
 import { POLICY_RULES, type PolicyOptions, resolveOptions, type Settings } from '../../engine/options.ts'
 import { currentScope } from '../../scope/context.ts'
@@ -25,10 +24,6 @@ const CALL_RULES = {
   signal: ['an AbortSignal', (value) => isObject(value) && 'aborted' in value],
 } satisfies Record<string, Rule>
 
-function start<T>(dependency: BareDependency, settings: Settings, work: OperationWork<T>, signal?: AbortSignal): void {
-  new Call(dependency, settings, work, currentScope()).start(signal)
-}
-
 /**
  * Makes the policy for one dependency. Keep it and reuse it: it holds the budget and the breaker.
  *
@@ -44,7 +39,8 @@ export function policy(options: PolicyOptions = {}): Policy {
     <T>(operation: Operation<T>, call?: CallOptions) =>
       new Promise<T>((resolve, reject) => {
         if (call) checkOptions(call, CALL_RULES)
-        start(dependency, settings, new OperationWork(operation, safety, resolve, reject), call?.signal)
+        const work = new OperationWork(operation, safety, settings.retryOn, resolve, reject)
+        createCall(dependency, settings, work, currentScope()).start(call?.signal)
       })
   return { retry: run('safe'), once: run('unsafe'), snapshot: () => dependency.snapshot() }
 }
@@ -60,14 +56,14 @@ const RETRY_RULES = {
   concurrency: NEEDS_POLICY,
   wait: NEEDS_POLICY,
 }
-const sharedByClock = new WeakMap<Clock, Map<string, BareDependency>>()
+const sharedByClock = new WeakMap<Clock, Map<string, Dependency>>()
 let defaults: Settings | undefined
 
 /** No breaker: unrelated work shares this, and one dead dependency must not stop the rest. */
-function sharedDependency({ name, clock }: Settings): BareDependency {
-  const shared = sharedByClock.get(clock) ?? new Map<string, BareDependency>()
+function sharedDependency({ name, clock }: Settings): Dependency {
+  const shared = sharedByClock.get(clock) ?? new Map<string, Dependency>()
   if (shared.size === 0) sharedByClock.set(clock, shared)
-  return remember(shared, name, () => new BareDependency(resolveOptions({ name, clock })))
+  return remember(shared, name, () => new Dependency(resolveOptions({ name, clock, breaker: false })))
 }
 
 /**
@@ -80,6 +76,7 @@ export function retry<T>(operation: Operation<T>, options?: RetryOptions): Promi
   return new Promise((resolve, reject) => {
     defaults ??= resolveOptions({})
     const settings = options ? resolveOptions(options, RETRY_RULES) : defaults
-    start(sharedDependency(settings), settings, new OperationWork(operation, 'safe', resolve, reject), options?.signal)
+    const work = new OperationWork(operation, 'safe', settings.retryOn, resolve, reject)
+    createCall(sharedDependency(settings), settings, work, currentScope()).start(options?.signal)
   })
 }

@@ -1,11 +1,12 @@
 import type { IncomingMessage } from 'node:http'
 import type { Context, MiddlewareHandler, Next } from 'hono'
 import type { Clock } from '../../base/clock.ts'
-import { RetryError } from '../../engine/retry-error.ts'
-import type { GuardAnswer } from '../../guard/answers.ts'
-import { type Entrant, Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
+import { RetryError } from '../../failures/retry-error.ts'
+import type { Entrant } from '../../guard/admission.ts'
+import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
 import { RequestScope } from '../../guard/request-scope.ts'
+import type { ProblemResponse } from '../../http/problem.ts'
 import { scopes } from '../../scope/context.ts'
 import { checkCalled } from '../mounting.ts'
 import { requestHeaders } from '../node/headers.ts'
@@ -20,7 +21,7 @@ class HonoRequestScope extends RequestScope {
   constructor(clock: Clock, c: Context) {
     // On Node, reading through `c.req` would first copy every header, at more than the cost of the whole guard.
     const incoming: IncomingMessage | undefined = c.env?.incoming
-    super(clock, incoming?.headers ? requestHeaders(incoming) : (name) => c.req.header(name))
+    super(clock, c.req.method, incoming?.headers ? requestHeaders(incoming) : (name) => c.req.header(name))
     this.#c = c
   }
 
@@ -73,7 +74,7 @@ class HonoEntrant implements Entrant {
     this.#settle(scopes.run(this.#scope, this.#next))
   }
 
-  refuse({ status, headers, body }: GuardAnswer): void {
+  refuse({ status, headers, body }: ProblemResponse): void {
     this.#c.res = this.#c.body(body, status as 503, headers)
     this.#settle(Promise.resolve())
   }

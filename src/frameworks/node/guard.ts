@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { RetryError } from '../../engine/retry-error.ts'
+import { RetryError } from '../../failures/retry-error.ts'
 import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
 import { scopes } from '../../scope/context.ts'

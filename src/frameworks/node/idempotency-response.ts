@@ -26,16 +26,16 @@ export function sendReply(res: ServerResponse, { status, headers, body }: WholeR
 }
 
 const HOLD = Symbol('stormless.hold')
-type HeldResponse = ServerResponse & { [HOLD]: Progress }
+type HeldResponse = ServerResponse & { [HOLD]: ResponseState }
 
-interface Progress {
+interface ResponseState {
   holding: boolean
   begun: boolean
   ended: boolean
 }
 
 // Shared, because a getter made for each response gives each its own hidden class, which costs more than all the rest.
-const pretend = (name: 'headersSent' | 'writableEnded', flag: keyof Progress): PropertyDescriptor => ({
+const pretend = (name: 'headersSent' | 'writableEnded', flag: keyof ResponseState): PropertyDescriptor => ({
   configurable: true,
   get(this: HeldResponse) {
     return (this[HOLD].holding && this[HOLD][flag]) || Reflect.get(Object.getPrototypeOf(this), name, this)
@@ -66,7 +66,7 @@ export function holdResponse(res: ServerResponse, exchange: KeyedRequest, header
   const real = methodsOf(res)
   let chunks: Buffer[] = []
   let size = 0
-  const hold: Progress = { holding: true, begun: false, ended: false }
+  const hold: ResponseState = { holding: true, begun: false, ended: false }
   const revealDisconnect = hideDisconnect(res, () => hold.begun && fail())
 
   /** Middleware mounted after ours has wrapped our methods, and must not see the response a second time. */

@@ -24,7 +24,7 @@ class NodeRequestScope extends RequestScope {
   readonly #res: ServerResponse
 
   constructor(clock: Clock, req: IncomingMessage, res: ServerResponse) {
-    super(clock, requestHeaders(req))
+    super(clock, req.method as string, requestHeaders(req))
     this.#req = req
     this.#res = res
 

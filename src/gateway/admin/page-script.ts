@@ -1,5 +1,5 @@
 import type { Chart, Draw, Line } from '../../charts/types.ts'
-import type { Reason } from '../../engine/failure.ts'
+import type { Reason } from '../../scope/failure.ts'
 import type { BreakerState } from './figures.ts'
 import type { Point } from './ledger.ts'
 import type { Condition, Status, UpstreamStatus } from './status.ts'

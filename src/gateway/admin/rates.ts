@@ -1,4 +1,4 @@
-import type { Reason } from '../../engine/failure.ts'
+import type { Reason } from '../../scope/failure.ts'
 import { DURATION_BOUNDS_MS, withoutZeros } from '../../telemetry/counts.ts'
 import type { UpstreamCounts } from './tally.ts'
 

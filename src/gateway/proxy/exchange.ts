@@ -1,16 +1,24 @@
+import type { Route } from '../../config/types.ts'
 import type { Call } from '../../engine/call.ts'
+import type { Settings } from '../../engine/options.ts'
 import type { HeaderList } from '../header-list.ts'
-import type { ProxyPlan } from '../routing/plan.ts'
 import type { Inbound } from '../server/inbound.ts'
 import type { Reply } from '../server/reply.ts'
 import type { Upload } from '../server/upload.ts'
-import type { UpstreamRequest } from '../upstream/upstream-request.ts'
+import type { Upstream } from '../upstream/upstream.ts'
+
+/** Where a route's requests go, and under what policy. */
+export interface Destination {
+  readonly route: Route
+  readonly upstream: Upstream
+  readonly settings: Settings
+}
 
 /** A request that is bound for an upstream, and the way back to its client. */
 export interface Exchange {
   readonly request: Inbound
   readonly reply: Reply
-  readonly plan: ProxyPlan
+  readonly plan: Destination
   /** When its head arrived, on the policy's clock. */
   readonly receivedAt: number
   /** The path and query for the upstream. */
@@ -23,7 +31,7 @@ export interface Exchange {
   readonly upload: Upload | undefined
   readonly websocket: boolean
   /** Set once it is being forwarded. */
-  call: Call<UpstreamRequest> | undefined
+  call: Call | undefined
   /** The server that was asked last. */
   replica: string | undefined
 }

@@ -10,7 +10,7 @@ import type { Problem } from '../problem.ts'
 import type { Head } from '../routing/response-headers.ts'
 import type { Reply } from '../server/reply.ts'
 import type { Exchange } from './exchange.ts'
-import { forward } from './proxy-call.ts'
+import { forward } from './forward.ts'
 import type { Recipient, Source } from './recipient.ts'
 
 // Credentials change and routes get renamed, and neither may turn a retry into a new request. So all keys share one

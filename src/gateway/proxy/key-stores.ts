@@ -5,8 +5,8 @@ import { flushStore } from '../../idempotency/store-link.ts'
 import { within } from '../../idempotency/within.ts'
 import { type OpenStore, openStore } from '../../stores/open.ts'
 import type { Exchange } from './exchange.ts'
+import { forward } from './forward.ts'
 import { keyedProxy } from './idempotency.ts'
-import { forward } from './proxy-call.ts'
 
 const CHECK_TIMEOUT_MS = 5000
 

@@ -1,205 +1,224 @@
-import type { Attempt } from '../../engine/attempt.ts'
-import { Call } from '../../engine/call.ts'
-import type { Safety, Work } from '../../engine/work.ts'
-import { IDEMPOTENCY_KEY, REQUEST_TIMEOUT } from '../../http/headers.ts'
-import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
+import { Timer } from '../../base/timer.ts'
+import type { Route } from '../../config/types.ts'
+import { type Call, createCall } from '../../engine/call.ts'
+import type { Dependency } from '../../engine/dependency.ts'
+import type { Settings } from '../../engine/options.ts'
+import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
+import { invitesRetry, writeVerdict } from '../../failures/advice.ts'
+import { classifyError } from '../../failures/classify-error.ts'
+import type { HeaderReader } from '../../failures/retry-after.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
-import { Scope } from '../../scope/scope.ts'
+import type { Permit } from '../../limits/queue.ts'
+import { BROKEN, type Reason } from '../../scope/failure.ts'
+import type { Safety } from '../../scope/verdict.ts'
 import { findHeader, type HeaderList, withoutHeaders } from '../header-list.ts'
-import { callProblem, connectionProblem, MALFORMED } from '../problem.ts'
+import { callProblem, connectionProblem, MALFORMED, NO_ANSWER, type Problem } from '../problem.ts'
 import type { Head } from '../routing/response-headers.ts'
-import type { Endpoint } from '../upstream/endpoint.ts'
-import { type Sender, UpstreamRequest } from '../upstream/upstream-request.ts'
-import type { Exchange } from './exchange.ts'
-import { answerFailure, isRetried, keepSlot, retryAdvice, routeSafety, slotHeldMs } from './policy.ts'
+import type { Upload } from '../server/upload.ts'
+import { CallerScope } from './caller-scope.ts'
+import { isRetried, meaningOnRoute, routeSafety } from './policy.ts'
 import type { Recipient, Source } from './recipient.ts'
+import type { Outbound, Sender, Transport } from './transport.ts'
+
+/** What the rules of retrying need to know of a client's request. */
+export interface ProxiedRequest {
+  readonly route: Route
+  readonly settings: Settings
+  readonly dependency: Dependency
+  readonly method: string
+  readonly header: HeaderReader
+  /** It comes from one of `trustedProxies`. */
+  readonly trusted: boolean
+  /** Its idempotency key, if the upstream honours keys. */
+  readonly key: string | undefined
+  readonly receivedAt: number
+  readonly upload?: Upload
+}
 
 /** undici would not send what the client sent, which is no fault of the upstream's. */
 const CLIENT_FAULT = /^UND_ERR_(INVALID_ARG|REQ_CONTENT_LENGTH_MISMATCH)$/
 
-/** Sends a request to its route's upstream, under the route's policy, and gives the answer to `recipient`. */
-export function forward(exchange: Exchange, recipient: Recipient = exchange.reply): void {
-  if (exchange.upload) exchange.upload.start(() => new ProxyCall(exchange, recipient).start())
-  else new ProxyCall(exchange, recipient).start()
-}
-
-/** One request, as the work of one call. */
-class ProxyCall implements Work<UpstreamRequest>, Sender, Source {
+/** One request, as the work of one call. It does no I/O of its own. */
+export class ProxyCall implements Work<Outbound>, Sender, Source {
   readonly safety: Safety
   readonly key: string | undefined
   readonly method: string
-  readonly #exchange: Exchange
+  readonly call: Call
+  readonly #request: ProxiedRequest
+  readonly #transport: Transport
   readonly #recipient: Recipient
-  /** What the caller asks of this hop. */
-  readonly #caller: Scope
-  readonly #call: Call<UpstreamRequest>
-  #trip: UpstreamRequest | undefined
-  /** A trip that the call has given up, but that the upstream is still working on. It keeps its slot. */
-  #lingering: UpstreamRequest | undefined
-  #freeSlot: (() => void) | undefined
+  readonly #caller: CallerScope
+  // Of the latest attempt. Earlier ones are heard from no more.
+  #attempt!: Attempt<Outbound>
+  #outbound: Outbound | undefined
+  /** Set while the upstream is still working on an attempt that the call has given up, which keeps its slot. */
+  #lingering: { readonly timer: Timer; readonly permit: Permit | undefined } | undefined
   #retriesUntil = Infinity
+  #isExcluded = false
   #settled = false
   #cancelled = false
 
-  constructor(exchange: Exchange, recipient: Recipient) {
-    const { request, plan, headers } = exchange
-    const { route, settings, upstream } = plan
-    const failFast = request.trusted && readRetriedAbove(request.header) ? 'above' : undefined
-    this.method = request.method
-    this.key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined
-    this.safety = routeSafety(route, request.method, !!this.key)
-    this.#exchange = exchange
+  constructor(request: ProxiedRequest, transport: Transport, recipient: Recipient) {
+    const { route, settings, method, key } = request
+    this.method = method
+    this.key = key
+    this.safety = routeSafety(route, method, !!key)
+    this.#request = request
+    this.#transport = transport
     this.#recipient = recipient
-    this.#caller = new Scope(undefined, settings.clock, exchange.receivedAt + readTimeoutMs(request.header), failFast)
-    this.#call = new Call(upstream.dependency, settings, this, this.#caller)
+    this.#caller = new CallerScope(settings.clock, request.receivedAt, request.header, request.trusted)
+    this.call = createCall(request.dependency, settings, this, this.#caller)
   }
 
-  get replayable(): boolean {
-    const inWindow = this.#retriesUntil === Infinity || this.#now <= this.#retriesUntil
-    return inWindow && this.#exchange.upload?.replayable !== false
+  get unsent(): boolean {
+    return !!this.#outbound?.unsent
+  }
+
+  get obstacle(): Reason | undefined {
+    if (this.#request.upload?.replayable === false) return 'unsafe'
+    if (this.#isExcluded) return 'excluded'
+    return this.#retriesUntil < Infinity && this.#now > this.#retriesUntil ? 'deadline' : undefined
   }
 
   get #now(): number {
-    return this.#call.settings.clock.now()
+    return this.#caller.clock.now()
   }
 
   get #uploading(): boolean {
-    return this.#exchange.upload?.complete === false
+    return this.#request.upload?.complete === false
   }
 
   start(): void {
-    const { upload } = this.#exchange
-    if (upload && !upload.complete) upload.onComplete = () => this.#call.resumeDeadline(this.#now)
-    this.#exchange.call = this.#call
+    const { upload } = this.#request
+    if (upload && !upload.complete) upload.onComplete = () => this.#attempt?.resume()
     this.#recipient.source = this
-    this.#call.start()
+    this.call.start()
   }
 
-  send(attempt: Attempt<UpstreamRequest>): void {
-    const { plan, target, host, upload, websocket } = this.#exchange
-    const endpoint = attempt.replica as Endpoint
-    if (attempt.number === 1) this.#retriesUntil = attempt.sentAt + (plan.route.retryWindowMs ?? Infinity)
-    this.#lingering?.abort()
+  send(attempt: Attempt<Outbound>): void {
+    const { retryWindowMs } = this.#request.route
+    if (attempt.number === 1 && retryWindowMs !== undefined) this.#retriesUntil = this.#now + retryWindowMs
+    if (this.#lingering) this.#outbound?.abort()
     this.#stopLingering()
-
-    const headers = ['host', host || endpoint.host, ...this.#exchange.headers]
-    const body = upload?.body()
-    if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
-    writeAttemptHeaders(attempt, (name, value) => {
-      // An answer that is wanted past the deadline must not be cut at it.
-      if (name === REQUEST_TIMEOUT && this.#recipient.overdue) return
-      if (name !== REQUEST_TIMEOUT || !this.#uploading) return void headers.push(name, value)
-      // The route's deadline has not started yet, so only the caller's can be told.
-      const callerMs = this.#call.inheritedDeadline - attempt.sentAt
-      if (callerMs < Infinity) headers.push(name, String(Math.floor(callerMs)))
-    })
-
-    const trip = new UpstreamRequest(attempt, this)
-    this.#trip = trip
-    this.#exchange.replica = endpoint.name
-    attempt.onAbandon = () => this.#onAbandon(trip)
-    // The endpoint chooses the real `servername`. Any here saves undici from working one out of `Host`.
-    const upgrade = websocket ? 'websocket' : null
-    const request = { method: this.method, path: target, headers, body, upgrade, servername: 'upstream' }
-    trip.start(request)
+    const headers: HeaderList = []
+    writeAttemptHeaders(attempt, (name, value) => headers.push(name, value), this.#timeToTell(attempt))
+    this.#attempt = attempt
+    this.#outbound = this.#transport(attempt, this)
+    this.#outbound.start(headers)
   }
 
   onSent(): void {
-    if (this.#uploading) this.#call.pauseDeadline(this.#now)
+    if (this.#uploading) this.#attempt.pause()
   }
 
-  onHead(trip: UpstreamRequest, head: Head): void {
-    const { attempt } = trip
-    if (attempt.abandoned) return this.#stopLingering() ? trip.deliver(this.#recipient) : trip.discard()
-    const { route } = this.#exchange.plan
-    const failure =
-      head.status < 400
-        ? undefined
-        : answerFailure(route, head.status, (name) => findHeader(head.headers, name), this.safety)
-    if (failure) this.#interruptUpload(attempt)
-    attempt.answer(trip, failure)
+  onHead(head: Head): void {
+    const outbound = this.#outbound as Outbound
+    if (this.#attempt.abandoned) return this.#stopLingering() ? outbound.deliver(this.#recipient) : outbound.discard()
+    const header = (name: string) => findHeader(head.headers, name)
+    const meaning = meaningOnRoute(this.#request.route, head.status, header, this.safety)
+    if (meaning.failure) this.#holdUpload()
+    this.#attempt.answer(outbound, meaning)
   }
 
-  onFailure({ attempt }: UpstreamRequest, error: NodeJS.ErrnoException): void {
-    if (attempt.abandoned) {
-      if (this.#stopLingering()) this.#recipient.fail(connectionProblem(error, 'unknown'))
-    } else if (CLIENT_FAULT.test(error.code ?? '')) {
+  onFailure(error: NodeJS.ErrnoException): void {
+    if (this.#attempt.abandoned) return this.#failLate(connectionProblem(error, 'unknown'))
+    if (CLIENT_FAULT.test(error.code ?? '')) {
       this.cancel()
-      this.#recipient.fail({ ...MALFORMED, outcome: this.#call.outcome })
-    } else {
-      if (!isRetried(this.#exchange.plan.route, error)) this.#retriesUntil = -Infinity
-      this.#interruptUpload(attempt, false)
-      attempt.fail(error)
+      return this.#recipient.fail({ ...MALFORMED, outcome: this.call.outcome })
     }
+    this.#isExcluded = !isRetried(this.#request.route, error)
+    this.#holdUpload()
+    // Any error counts against its server: even one that is not retried, or that comes during a slow upload.
+    if (this.#uploading) this.#attempt.resume()
+    this.#attempt.fail(error, classifyError(error) ?? BROKEN)
   }
 
-  discard(trip: UpstreamRequest): void {
-    trip.discard()
+  abandon(attempt: Attempt<Outbound>): void {
+    const outbound = this.#outbound as Outbound
+    this.#isExcluded = !isRetried(this.#request.route, 'timeout')
+    this.#holdUpload()
+    const lingerMs = this.#lingerMs(attempt)
+    if (outbound.unsent || this.#uploading || !outbound.isOpen || lingerMs < 1) return outbound.abort()
+    const now = this.#now
+    this.#lingering = { timer: new Timer(this), permit: attempt.takePermit() }
+    this.#lingering.timer.set(this.#caller.clock, now + lingerMs, now)
   }
 
-  resolve(trip: UpstreamRequest): void {
-    this.#settle(trip.isFlushed && this.#call.attempts === 1)
-    const head = trip.head as Head
-    head.headers = this.#withAdvice(head) ?? head.headers
-    trip.deliver(this.#recipient)
+  /** An attempt has lingered for long enough. */
+  onDue(): void {
+    this.#outbound?.abort()
+    this.#failLate({ ...NO_ANSWER, outcome: 'unknown' })
   }
 
-  reject(error: unknown): void {
+  discard(outbound: Outbound): void {
+    outbound.discard()
+  }
+
+  resolve(outbound: Outbound, { attempts }: CallEnd): void {
+    this.#settle(outbound.isFlushed && attempts === 1)
+    const head = outbound.head as Head
+    if (invitesRetry(head.status)) head.headers = this.#withVerdict(head.headers)
+    outbound.deliver(this.#recipient)
+  }
+
+  reject(error: unknown, end: CallEnd): void {
     this.#settle()
     if (this.#cancelled) return
-    const failure = callProblem(error)
-    const problem = { ...failure, headers: this.#withAdvice(failure) ?? failure.headers }
+    const failure = callProblem(error, end)
+    const problem = { ...failure, headers: this.#withVerdict(failure.headers ?? []) }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
     else this.#recipient.fail(problem)
   }
 
   resume(): void {
-    this.#trip?.resume()
+    this.#outbound?.resume()
   }
 
   cancel(): void {
     this.#cancelled = true
-    if (!this.#settled) this.#call.cancel(undefined)
-    else if (!this.#lingering) this.#trip?.abort()
+    if (!this.#settled) this.call.cancel(undefined)
+    else if (!this.#lingering) this.#outbound?.abort()
+  }
+
+  #timeToTell({ allowedMs }: Attempt<Outbound>): number {
+    // An answer that is wanted past the deadline must not be cut at it.
+    if (this.#recipient.overdue) return Infinity
+    // During an upload the route's deadline has not started yet, so only the caller's can be told.
+    return this.#uploading ? this.#caller.deadlineOn(this.#caller.clock) - this.#now : allowedMs
+  }
+
+  /** A caller that leaves, or allows little time, must not get more work into the upstream than its limit allows. */
+  #lingerMs({ ownRemainingMs }: Attempt<Outbound>): number {
+    const { route, dependency } = this.#request
+    if (this.#recipient.overdue && !this.#cancelled) return route.idleMs
+    return dependency.queue.limit < Infinity ? Math.min(ownRemainingMs, route.idleMs) : 0
+  }
+
+  /** Returns whether the recipient still waits for the attempt that lingered. */
+  #stopLingering(): boolean {
+    const lingering = this.#lingering
+    if (!lingering) return false
+    this.#lingering = undefined
+    lingering.timer.clear()
+    lingering.permit?.release(this.#now)
+    return this.#settled && !this.#cancelled && !!this.#recipient.overdue
+  }
+
+  #failLate(problem: Problem): void {
+    if (this.#stopLingering()) this.#recipient.fail(problem)
+  }
+
+  #holdUpload(): void {
+    if (this.#uploading) this.#request.upload?.hold()
   }
 
   #settle(flushed = false): void {
     this.#settled = true
-    this.#exchange.upload?.release(flushed)
+    this.#request.upload?.release(flushed)
   }
 
-  #withAdvice({ status, headers = [] }: { status: number; headers?: readonly string[] }): HeaderList | undefined {
-    const hasKey = !!this.#exchange.request.header(IDEMPOTENCY_KEY)
-    const advice = retryAdvice(this.#caller, this.#call, hasKey, status, (name) => findHeader(headers, name))
-    if (!advice) return undefined
+  #withVerdict(headers: readonly string[]): HeaderList {
+    const advice = writeVerdict(this.#caller.verdict, (name) => findHeader(headers, name))
     return [...withoutHeaders(headers, (name) => Object.hasOwn(advice, name)), ...Object.entries(advice).flat()]
-  }
-
-  /** `excused`: if this is a timeout, it is the client who was slow. */
-  #interruptUpload(attempt: Attempt<UpstreamRequest>, excused = true): void {
-    if (!this.#uploading) return
-    if (excused && !attempt.unsent) attempt.allowedMs = 0
-    this.#exchange.upload?.hold()
-    this.#call.resumeDeadline(this.#now)
-  }
-
-  #onAbandon(trip: UpstreamRequest): void {
-    const { attempt } = trip
-    const { route } = this.#exchange.plan
-    if (!isRetried(route, 'timeout')) this.#retriesUntil = -Infinity
-    this.#interruptUpload(attempt)
-    const lingerMs = this.#recipient.overdue && !this.#cancelled ? route.idleMs : slotHeldMs(attempt, route, this.#now)
-    if (attempt.unsent || this.#uploading || !trip.isOpen || lingerMs < 1) return trip.abort()
-    this.#lingering = trip
-    this.#freeSlot = keepSlot(this.#call)
-    trip.expireIn(lingerMs)
-  }
-
-  /** Returns whether the recipient still waits for the trip that lingered. */
-  #stopLingering(): boolean {
-    if (!this.#lingering) return false
-    this.#lingering = undefined
-    this.#freeSlot?.()
-    return this.#settled && !this.#cancelled && !!this.#recipient.overdue
   }
 }

@@ -1,28 +1,22 @@
 import type { FixedResponse, Route } from '../../config/types.ts'
-import type { Settings } from '../../engine/options.ts'
-import type { Exchange } from '../proxy/exchange.ts'
+import type { Destination, Exchange } from '../proxy/exchange.ts'
 import type { Inbound } from '../server/inbound.ts'
-import type { Reply } from '../server/reply.ts'
-import type { Upstream } from '../upstream/upstream.ts'
+import type { Reply, ReplyRules } from '../server/reply.ts'
 import { serveToken } from './acme.ts'
 import { compileAdmission, type RateKeeping } from './admission.ts'
 import { compileConditions, type RequestTest } from './conditions.ts'
 import { compileRealIp } from './real-ip.ts'
 import { compileRequestHeaders, type RequestHeaders } from './request-headers.ts'
-import { compileResponseHeaders, type ResponseHeaders } from './response-headers.ts'
+import { compileResponseHeaders } from './response-headers.ts'
 import { compileTarget, type Target } from './target.ts'
 import { compileTemplate } from './variables.ts'
 
-interface BasePlan {
-  readonly route: Route
+interface BasePlan extends ReplyRules {
   readonly accepts: RequestTest | undefined
   readonly realIp: ((request: Inbound) => string) | undefined
-  readonly responseHeaders: ResponseHeaders
 }
 
-export interface ProxyPlan extends BasePlan {
-  readonly upstream: Upstream
-  readonly settings: Settings
+export interface ProxyPlan extends BasePlan, Destination {
   readonly target: Target
   readonly requestHeaders: RequestHeaders
   /** `forward`, or something that stands before it. */

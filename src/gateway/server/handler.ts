@@ -1,5 +1,5 @@
 import type { Clock } from '../../base/clock.ts'
-import type { Reason } from '../../engine/failure.ts'
+import type { Reason } from '../../scope/failure.ts'
 import { BAD_HOST, BAD_PATH, NO_ROUTE } from '../problem.ts'
 import type { Exchange } from '../proxy/exchange.ts'
 import type { Plan, ProxyPlan } from '../routing/plan.ts'

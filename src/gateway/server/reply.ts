@@ -1,16 +1,22 @@
 import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
 import type { Duplex } from 'node:stream'
+import type { Route } from '../../config/types.ts'
 import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from '../header-list.ts'
 import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem } from '../problem.ts'
 import type { Recipient, Source } from '../proxy/recipient.ts'
-import type { Plan } from '../routing/plan.ts'
-import { type Head, isBodiless } from '../routing/response-headers.ts'
+import { type Head, isBodiless, type ResponseHeaders } from '../routing/response-headers.ts'
 import { Idle } from './idle.ts'
 import type { Inbound } from './inbound.ts'
 import { tunnel } from './tunnel.ts'
 
 export type ClientResponse = ServerResponse | Http2ServerResponse
+
+/** What a route says of its responses. */
+export interface ReplyRules {
+  readonly route: Route
+  readonly responseHeaders: ResponseHeaders
+}
 
 const DEFAULT_IDLE_MS = 60_000
 /** A body this small leaves in one write with its head. */
@@ -31,13 +37,13 @@ export class Reply implements Recipient {
   readonly #request: Inbound
   /** The two protocols' responses agree in all that is used without a check. */
   readonly #response: ServerResponse
-  readonly #plan: Plan | undefined
+  readonly #plan: ReplyRules | undefined
   readonly #server: { readonly draining: boolean }
   #length: number | undefined
   #over = false
   #idle: Idle | undefined
 
-  constructor(request: Inbound, response: ClientResponse, plan: Plan | undefined, server: { draining: boolean }) {
+  constructor(request: Inbound, response: ClientResponse, plan: ReplyRules | undefined, server: { draining: boolean }) {
     this.#request = request
     this.#response = response as ServerResponse
     this.#plan = plan

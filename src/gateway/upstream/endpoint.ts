@@ -1,7 +1,7 @@
 import { connect as connectTcp, isIP, type Socket } from 'node:net'
 import { type ConnectionOptions, connect as connectTls } from 'node:tls'
 import { Client } from 'undici'
-import { Replica } from '../../engine/balancer.ts'
+import { Replica } from '../../engine/replica.ts'
 import { timedOut } from '../problem.ts'
 
 /** How an upstream's servers are reached. It is read for each new connection, so a reload can change it. */

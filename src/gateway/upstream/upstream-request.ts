@@ -1,31 +1,26 @@
 import type { Duplex } from 'node:stream'
 import type { Dispatcher } from 'undici'
 import { Timer } from '../../base/timer.ts'
-import type { Attempt } from '../../engine/attempt.ts'
 import type { HeaderList } from '../header-list.ts'
-import { connectionProblem, timedOut } from '../problem.ts'
+import { connectionProblem } from '../problem.ts'
+import type { Exchange } from '../proxy/exchange.ts'
 import type { Recipient } from '../proxy/recipient.ts'
+import type { Outbound, Sender } from '../proxy/transport.ts'
 import { type Head, isBodiless, readHead, toStrings } from '../routing/response-headers.ts'
 import type { Connection, Endpoint } from './endpoint.ts'
-
-/** Hears how a trip goes until its answer begins. It gets exactly one of the last two calls, unless it aborts. */
-export interface Sender {
-  onSent(trip: UpstreamRequest): void
-  onHead(trip: UpstreamRequest, head: Head): void
-  onFailure(trip: UpstreamRequest, error: Error): void
-}
 
 /** How much of an answer is read while no one takes it. A small one that is dropped leaves its connection usable. */
 const HELD_BYTES = 64 * 1024
 const DRAIN_MS = 1000
 
-/** One request on one connection to an upstream. Its answer waits here until it is delivered or discarded. */
-export class UpstreamRequest implements Dispatcher.DispatchHandler {
+/** One request on one connection to an upstream. */
+export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
   readonly #timer = new Timer(this)
-  readonly attempt: Attempt<UpstreamRequest>
   head: Head | undefined
+  readonly #exchange: Exchange
+  readonly #endpoint: Endpoint
   readonly #sender: Sender
-  /** Set until the trip is over. */
+  /** Set until the request is over. */
   #connection: Connection | undefined
   #abort: ((error: Error) => void) | undefined
   #resume: (() => void) | undefined
@@ -38,27 +33,36 @@ export class UpstreamRequest implements Dispatcher.DispatchHandler {
   #error: Error | undefined
   #upgraded: Duplex | undefined
 
-  constructor(attempt: Attempt<UpstreamRequest>, sender: Sender) {
-    this.attempt = attempt
+  constructor(exchange: Exchange, endpoint: Endpoint, sender: Sender) {
+    this.#exchange = exchange
+    this.#endpoint = endpoint
     this.#sender = sender
+  }
+
+  get unsent(): boolean {
+    return !this.#abort
   }
 
   get isOpen(): boolean {
     return !!this.#connection
   }
 
-  /** The whole request is with the kernel. An answer can come before that. */
   get isFlushed(): boolean {
     return this.#written && this.#connection?.socket?.writableLength === 0
   }
 
-  start(request: Dispatcher.DispatchOptions): void {
-    this.attempt.unsent = true
-    this.#connection = (this.attempt.replica as Endpoint).take()
-    this.#connection.client.dispatch(request, this)
+  start(attemptHeaders: HeaderList): void {
+    const { request, target, host, upload, websocket } = this.#exchange
+    const headers = ['host', host || this.#endpoint.host, ...this.#exchange.headers, ...attemptHeaders]
+    const body = upload?.body()
+    if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
+    // The endpoint chooses the real `servername`. Any here saves undici from working one out of `Host`.
+    const upgrade = websocket ? 'websocket' : null
+    const options = { method: request.method, path: target, headers, body, upgrade, servername: 'upstream' }
+    this.#connection = this.#endpoint.take()
+    this.#connection.client.dispatch(options, this)
   }
 
-  /** Passes on the answer, which has begun: what is held at once, and the rest as it comes. */
   deliver(recipient: Recipient): void {
     const head = this.head as Head
     if (this.#upgraded) return recipient.upgrade ? recipient.upgrade(head, this.#upgraded) : this.discard()
@@ -82,33 +86,28 @@ export class UpstreamRequest implements Dispatcher.DispatchHandler {
     this.#held = undefined
     this.#upgraded?.destroy()
     if (this.#heldBytes > HELD_BYTES) this.abort()
-    else if (this.#connection) this.expireIn(DRAIN_MS)
+    if (!this.#connection) return
+    const { clock } = this.#exchange.plan.settings
+    const now = clock.now()
+    this.#timer.set(clock, now + DRAIN_MS, now)
   }
 
-  /** Closes the connection, and calls no one. */
   abort(): void {
     const connection = this.#end()
     if (connection && this.#abort) this.#abort(new Error('The gateway gave up the request'))
     else connection?.destroy()
   }
 
-  expireIn(ms: number): void {
-    const { clock } = this.attempt
-    const now = clock.now()
-    this.#timer.set(clock, now + ms, now)
-  }
-
+  /** A discarded answer has had long enough to drain. */
   onDue(): void {
     this.abort()
-    if (!this.head) this.#sender.onFailure(this, timedOut('The upstream did not answer'))
   }
 
   onConnect(abort: (error?: Error) => void): void {
     // undici queues a request again if its connection is closed in certain ways. Repeating is for the engine to decide.
     if (this.#abort) return abort(Object.assign(new Error('The connection closed'), { code: 'ECONNRESET' }))
     this.#abort = abort
-    this.attempt.unsent = false
-    this.#sender.onSent(this)
+    this.#sender.onSent()
   }
 
   onRequestSent(): void {
@@ -145,7 +144,7 @@ export class UpstreamRequest implements Dispatcher.DispatchHandler {
     if (reset) return this.onError(reset)
     const connection = this.#end()
     if (!connection) return
-    ;(this.attempt.replica as Endpoint).giveBack(connection)
+    this.#endpoint.giveBack(connection)
     if (trailers?.length) this.#trailers = toStrings(trailers as unknown as Buffer[])
     this.#recipient?.end(this.#trailers)
   }
@@ -156,14 +155,12 @@ export class UpstreamRequest implements Dispatcher.DispatchHandler {
     if (this.head && isBodiless(this.head.status)) return this.#recipient?.end()
     this.#error = error
     if (this.head) this.#recipient?.fail(connectionProblem(error, 'unknown'))
-    else this.#sender.onFailure(this, error)
+    else this.#sender.onFailure(error)
   }
 
   #begin(head: Head): void {
-    this.#timer.clear()
     this.head = head
-    this.attempt.status = head.status
-    this.#sender.onHead(this, head)
+    this.#sender.onHead(head)
   }
 
   #end(): Connection | undefined {

@@ -1,5 +1,6 @@
 import { parse } from 'yaml'
-import { parseScenario, type Scenario } from './scenario.ts'
+import { parseScenario } from './scenario.ts'
+import type { Scenario } from './scenario-type.ts'
 
 const USUAL = `strategies:
   - none

@@ -1,10 +1,11 @@
-import type { Attempt } from '../../engine/attempt.ts'
-import { Call } from '../../engine/call.ts'
+import { type Call, createCall } from '../../engine/call.ts'
 import type { Dependency } from '../../engine/dependency.ts'
-import type { Reason } from '../../engine/failure.ts'
-import type { Safety, Work } from '../../engine/work.ts'
-import { requestSafety } from '../../http/outgoing.ts'
-import { type Cause, type Manner, type Receiver, type SimulatedReply, SimulatedRequest } from './exchange.ts'
+import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
+import { failAttempt, meaningOfStatus } from '../../failures/judge.ts'
+import { requestSafety, writeAttemptHeaders } from '../../http/outgoing.ts'
+import type { Reason } from '../../scope/failure.ts'
+import type { Safety } from '../../scope/verdict.ts'
+import { type Cause, type Manner, type Receiver, readerOf, type SimulatedReply, SimulatedRequest } from './exchange.ts'
 import type { Network } from './network.ts'
 
 /** One edge of the graph. */
@@ -23,6 +24,7 @@ class SimulatedFetch implements Work<SimulatedReply> {
   readonly safety: Safety
   readonly #edge: Edge
   readonly #caller: Caller
+  #request: SimulatedRequest | undefined
 
   constructor(edge: Edge, caller: Caller) {
     this.safety = requestSafety(edge.method, edge.keyed)
@@ -32,18 +34,28 @@ class SimulatedFetch implements Work<SimulatedReply> {
 
   send(attempt: Attempt<SimulatedReply>): void {
     const edge = this.#edge
-    edge.network.send(new SimulatedRequest(attempt, this.#caller, edge), edge.to)
+    const headers: Record<string, string> = {}
+    if (edge.announces) writeAttemptHeaders(attempt, (name, value) => (headers[name] = value))
+    this.#request = new SimulatedRequest(attempt, this.#caller, edge, headers, (reply) => {
+      if (reply instanceof Error) failAttempt(attempt, reply, undefined)
+      else attempt.answer(reply, meaningOfStatus(reply.status, readerOf(reply.headers), edge.keyed))
+    })
+    edge.network.send(this.#request, edge.to)
   }
 
-  resolve(reply: SimulatedReply, call: Call<SimulatedReply>): void {
-    this.#caller.onResult(reply, call.reason)
+  abandon(): void {
+    this.#request?.close()
   }
 
-  reject(_error: unknown, call: Call<SimulatedReply>): void {
-    this.#caller.onResult(undefined, call.reason)
+  resolve(reply: SimulatedReply, end: CallEnd): void {
+    this.#caller.onResult(reply, end.reason)
+  }
+
+  reject(_error: unknown, end: CallEnd): void {
+    this.#caller.onResult(undefined, end.reason)
   }
 }
 
 /** A call that has not started. Its result may come before `start` returns. */
-export const newCall = (dependency: Dependency, edge: Edge, caller: Caller): Call<SimulatedReply> =>
-  new Call(dependency, dependency.settings, new SimulatedFetch(edge, caller), caller.scope)
+export const newCall = (dependency: Dependency, edge: Edge, caller: Caller): Call =>
+  createCall(dependency, dependency.settings, new SimulatedFetch(edge, caller), caller.scope)

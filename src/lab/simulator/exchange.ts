@@ -1,7 +1,5 @@
-import type { Attempt } from '../../engine/attempt.ts'
-import { classifyStatus } from '../../failures/classify-status.ts'
+import { NO_HEADERS } from '../../failures/advice.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
-import { writeAttemptHeaders } from '../../http/outgoing.ts'
 import type { Scope } from '../../scope/scope.ts'
 
 export type Headers = Readonly<Record<string, string>>
@@ -15,7 +13,6 @@ export const OK: SimulatedReply = { status: 200 }
 export const REFUSED = Object.assign(new Error('connect ECONNREFUSED'), { code: 'ECONNREFUSED', syscall: 'connect' })
 export const DROPPED = Object.assign(new Error('socket hang up'), { code: 'ECONNRESET' })
 
-const NO_HEADERS: HeaderReader = () => undefined
 export const readerOf = (headers: Headers | undefined): HeaderReader => (headers ? (name) => headers[name] : NO_HEADERS)
 
 /** Why a call is made: a client's need, or a request that a service is handling. */
@@ -38,43 +35,39 @@ export interface Manner {
   readonly announces: boolean
 }
 
-/** One attempt on its connection. */
-export class SimulatedRequest {
-  readonly attempt: Attempt<SimulatedReply>
-  readonly cause: Cause
+/** One attempt on its connection. To a gateway that receives it, it is the cause of others. */
+export class SimulatedRequest implements Cause {
+  readonly measured: boolean
+  readonly latencyMs: number | undefined
   readonly manner: Manner
   readonly headers: Headers | undefined
+  /** An error is a connection that was refused or broke. */
+  readonly onReply: (reply: SimulatedReply | Error) => void
   /** The caller has closed the connection. */
   closed = false
   /** The server sets this to hear of it. */
   onClose: (() => void) | undefined
+  readonly #attempt: { readonly abandoned: boolean }
+  readonly #cause: Cause
 
-  constructor(attempt: Attempt<SimulatedReply>, cause: Cause, manner: Manner) {
-    this.attempt = attempt
-    this.cause = cause
+  constructor(
+    attempt: { readonly abandoned: boolean },
+    cause: Cause,
+    manner: Manner,
+    headers: Headers | undefined,
+    onReply: SimulatedRequest['onReply'],
+  ) {
+    this.#attempt = attempt
+    this.#cause = cause
+    this.measured = cause.measured
+    this.latencyMs = cause.latencyMs
     this.manner = manner
-    attempt.onAbandon = () => this.onAbandon()
-    if (!manner.announces) return
-    const headers: Record<string, string> = {}
-    writeAttemptHeaders(attempt, (name, value) => {
-      headers[name] = value
-    })
     this.headers = headers
+    this.onReply = onReply
   }
 
   get isWanted(): boolean {
-    return !this.attempt.abandoned && this.cause.isWanted
-  }
-
-  onReply(reply: SimulatedReply | Error): void {
-    if (reply instanceof Error) return this.attempt.fail(reply)
-    const { status, headers } = reply
-    this.attempt.status = status
-    this.attempt.answer(reply, status < 400 ? undefined : classifyStatus(status, readerOf(headers), this.manner.keyed))
-  }
-
-  onAbandon(): void {
-    this.close()
+    return !this.#attempt.abandoned && this.#cause.isWanted
   }
 
   close(): void {

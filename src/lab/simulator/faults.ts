@@ -1,7 +1,7 @@
 import { covers, endOf, type Fault } from '../fault.ts'
 import { formatMs } from '../report/columns.ts'
 import type { Span } from '../report/types.ts'
-import type { Scenario } from './scenario.ts'
+import type { Scenario } from './scenario-type.ts'
 import type { FaultSpec } from './schema.ts'
 
 type ServiceFault = Exclude<FaultSpec, { kind: 'surge' | 'burst' }>

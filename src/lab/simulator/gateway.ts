@@ -1,157 +1,118 @@
-import type { Attempt } from '../../engine/attempt.ts'
-import { Balancer, Replica } from '../../engine/balancer.ts'
-import { Call } from '../../engine/call.ts'
+import { Balancer } from '../../engine/balancer.ts'
 import { Dependency } from '../../engine/dependency.ts'
 import type { Settings } from '../../engine/options.ts'
-import type { Safety, Work } from '../../engine/work.ts'
-import { callProblem } from '../../gateway/problem.ts'
-import {
-  answerFailure,
-  isRetried,
-  keepSlot,
-  queueKind,
-  retryAdvice,
-  routeSafety,
-  routeSettings,
-  type Surroundings,
-  slotHeldMs,
-  upstreamSettings,
-} from '../../gateway/proxy/policy.ts'
-import { readRetriedAbove, readTimeoutMs } from '../../http/incoming.ts'
-import { Scope } from '../../scope/scope.ts'
-import { type Cause, type Headers, type Receiver, readerOf, type SimulatedReply, SimulatedRequest } from './exchange.ts'
+import { Replica } from '../../engine/replica.ts'
+import type { Attempt } from '../../engine/work.ts'
+import type { HeaderList } from '../../gateway/header-list.ts'
+import { queueKind, routeSettings, type Surroundings, upstreamSettings } from '../../gateway/proxy/policy.ts'
+import { ProxyCall } from '../../gateway/proxy/proxy-call.ts'
+import type { Recipient } from '../../gateway/proxy/recipient.ts'
+import type { Outbound, Sender } from '../../gateway/proxy/transport.ts'
+import type { Head } from '../../gateway/routing/response-headers.ts'
+import { IDEMPOTENCY_KEY } from '../../http/headers.ts'
+import { type Receiver, readerOf, type SimulatedReply, SimulatedRequest } from './exchange.ts'
 import type { GatewaySpec } from './gateway-spec.ts'
 import type { Network } from './network.ts'
 
 type Member = Replica & { readonly endpoint: Receiver }
 
-/** The gateway's rules on the simulated network. It takes no time, and never fails. */
+/** The gateway's own call logic on the simulated network. It takes no time, and never fails. */
 export class SimulatedGateway implements Receiver {
-  readonly spec: GatewaySpec
-  readonly network: Network
-  readonly settings: Settings
   readonly dependency: Dependency
+  readonly #spec: GatewaySpec
+  readonly #network: Network
+  readonly #settings: Settings
 
   constructor(spec: GatewaySpec, endpoints: Receiver[], network: Network, around: Surroundings) {
     const members = endpoints.map((endpoint, index): Member => {
       const { weight, backup } = spec.upstream.servers[index] ?? {}
       return Object.assign(new Replica(`${index + 1}`, weight, backup), { endpoint })
     })
-    this.spec = spec
-    this.network = network
-    this.settings = routeSettings(spec.route, around)
+    this.#spec = spec
+    this.#network = network
+    this.#settings = routeSettings(spec.route, around)
     const settings = upstreamSettings(spec.service, spec.upstream, around)
     this.dependency = new Dependency(settings, new Balancer(members), queueKind(spec.upstream))
   }
 
   receive(request: SimulatedRequest): void {
-    new Forwarding(this, request).start()
-  }
-}
-
-/** One request, as the work of one call. */
-class Forwarding implements Work<SimulatedReply>, Cause {
-  readonly safety: Safety
-  readonly measured: boolean
-  readonly latencyMs: number | undefined
-  readonly scope: Scope
-  readonly gateway: SimulatedGateway
-  retriesUntil = Infinity
-  readonly #request: SimulatedRequest
-  #leg: Leg | undefined
-
-  constructor(gateway: SimulatedGateway, request: SimulatedRequest) {
-    const { route, trustsCallers } = gateway.spec
-    const { clock } = gateway.settings
-    const header = readerOf(request.headers)
-    const failFast = trustsCallers && readRetriedAbove(header) ? 'above' : undefined
-    this.safety = routeSafety(route, request.manner.method, request.manner.keyed)
-    this.measured = request.cause.measured
-    this.latencyMs = request.cause.latencyMs
-    this.scope = new Scope(undefined, clock, clock.now() + readTimeoutMs(header), failFast)
-    this.gateway = gateway
-    this.#request = request
-  }
-
-  /** Its caller chose the key. Which one makes no difference here. */
-  get key(): string | undefined {
-    return this.safety === 'keyed' ? 'key' : undefined
-  }
-
-  get isWanted(): boolean {
-    return this.#request.isWanted
-  }
-
-  get replayable(): boolean {
-    return this.scope.clock.now() <= this.retriesUntil
-  }
-
-  start(): void {
-    const call = new Call(this.gateway.dependency, this.gateway.settings, this, this.scope)
-    this.#request.onClose = () => call.cancel(undefined)
-    call.start()
-    if (this.#request.closed) call.cancel(undefined)
-  }
-
-  send(attempt: Attempt<SimulatedReply>): void {
-    const { spec, network } = this.gateway
-    if (attempt.number === 1) this.retriesUntil = attempt.sentAt + (spec.route.retryWindowMs ?? Infinity)
-    this.#leg?.stopLingering()
-    this.#leg = new Leg(attempt, this, { ...this.#request.manner, announces: true })
-    network.send(this.#leg, (attempt.replica as Member).endpoint)
-  }
-
-  resolve({ status, headers }: SimulatedReply, call: Call<SimulatedReply>): void {
-    this.#reply(status, headers, call)
-  }
-
-  reject(error: unknown, call: Call<SimulatedReply>): void {
-    const { status, headers: list = [] } = callProblem(error)
-    const headers = Object.fromEntries(list.flatMap((name, index) => (index % 2 ? [] : [[name, `${list[index + 1]}`]])))
-    this.#reply(status, headers, call)
-  }
-
-  #reply(status: number, headers: Headers | undefined, call: Call<SimulatedReply>): void {
-    const advice = retryAdvice(this.scope, call, this.#request.manner.keyed, status, readerOf(headers))
-    const reply = { status, headers: advice ? { ...headers, ...advice } : headers }
-    this.gateway.network.reply(this.#request, reply)
-  }
-}
-
-/** An attempt on its way to a replica. One that the call gives up may linger, and keep its slot. */
-class Leg extends SimulatedRequest {
-  declare readonly cause: Forwarding
-  #freeSlot: (() => void) | undefined
-  #cancelLingering: (() => void) | undefined
-
-  override onReply(reply: SimulatedReply | Error): void {
-    const { attempt, cause } = this
-    const { route } = cause.gateway.spec
-    if (attempt.abandoned) return this.stopLingering()
-    if (reply instanceof Error) {
-      if (!isRetried(route, reply)) cause.retriesUntil = -Infinity
-      return attempt.fail(reply)
+    const { route, trustsCallers } = this.#spec
+    const { method, keyed } = request.manner
+    // Which key the caller chose makes no difference here.
+    const key = keyed ? 'key' : undefined
+    const proxied = {
+      route,
+      settings: this.#settings,
+      dependency: this.dependency,
+      method,
+      header: readerOf(key ? { ...request.headers, [IDEMPOTENCY_KEY]: key } : request.headers),
+      trusted: trustsCallers,
+      key: route.idempotency === 'upstream' ? key : undefined,
+      receivedAt: this.#settings.clock.now(),
     }
-    const { status, headers } = reply
-    attempt.status = status
-    attempt.answer(reply, status < 400 ? undefined : answerFailure(route, status, readerOf(headers), cause.safety))
+    const reply = ({ status, headers = [] }: { status: number; headers?: readonly string[] }) =>
+      this.#network.reply(request, { status, headers: byName(headers) })
+    const call = new ProxyCall(
+      proxied,
+      (attempt, sender) => new SimulatedOutbound(request, attempt, sender, this.#network),
+      { source: undefined, begin: reply, fail: reply, write: () => true, end() {} },
+    )
+    request.onClose = () => call.cancel()
+    call.start()
+    if (request.closed) call.cancel()
+  }
+}
+
+class SimulatedOutbound implements Outbound {
+  head: Head | undefined
+  readonly unsent = false
+  readonly isFlushed = true
+  isOpen = true
+  readonly #inbound: SimulatedRequest
+  readonly #attempt: Attempt<Outbound>
+  readonly #sender: Sender
+  readonly #network: Network
+  #request: SimulatedRequest | undefined
+
+  constructor(inbound: SimulatedRequest, attempt: Attempt<Outbound>, sender: Sender, network: Network) {
+    this.#inbound = inbound
+    this.#attempt = attempt
+    this.#sender = sender
+    this.#network = network
   }
 
-  override onAbandon(): void {
-    const { attempt, cause } = this
-    const { spec } = cause.gateway
-    if (!isRetried(spec.route, 'timeout')) cause.retriesUntil = -Infinity
-    const heldMs = slotHeldMs(attempt, spec.route, attempt.clock.now())
-    if (heldMs < 1) return this.close()
-    this.#freeSlot = keepSlot(attempt.call)
-    this.#cancelLingering = attempt.clock.setTimer(() => this.stopLingering(), heldMs)
+  start(attemptHeaders: HeaderList): void {
+    const inbound = this.#inbound
+    const headers = byName(attemptHeaders)
+    this.#request = new SimulatedRequest(this.#attempt, inbound, inbound.manner, headers, (reply) => this.#hear(reply))
+    this.#network.send(this.#request, (this.#attempt.replica as Member).endpoint)
   }
 
-  stopLingering(): void {
-    if (!this.#cancelLingering) return
-    this.#cancelLingering()
-    this.#cancelLingering = undefined
-    this.close()
-    this.#freeSlot?.()
+  deliver(recipient: Recipient): void {
+    recipient.begin(this.head as Head)
   }
+
+  resume(): void {}
+
+  discard(): void {}
+
+  abort(): void {
+    if (this.isOpen) this.#request?.close()
+    this.isOpen = false
+  }
+
+  #hear(reply: SimulatedReply | Error): void {
+    if (!this.isOpen) return
+    this.isOpen = false
+    if (reply instanceof Error) return this.#sender.onFailure(reply)
+    this.head = { status: reply.status, headers: reply.headers ? Object.entries(reply.headers).flat() : [] }
+    this.#sender.onHead(this.head)
+  }
+}
+
+function byName(list: readonly string[]): Record<string, string> | undefined {
+  if (list.length === 0) return undefined
+  const headers: Record<string, string> = {}
+  for (let index = 0; index < list.length; index += 2) headers[list[index] as string] = list[index + 1] as string
+  return headers
 }

@@ -1,7 +1,7 @@
 import { type Path, type InvalidValue as Problem, suggest } from '../../config/validate.ts'
 import { resolveGuardOptions } from '../../guard/options.ts'
 import { covers, endOf, startOf } from '../fault.ts'
-import type { Scenario } from './scenario.ts'
+import type { Scenario } from './scenario-type.ts'
 import { guardFor } from './strategy.ts'
 
 /** For one strategy, before any retry. */

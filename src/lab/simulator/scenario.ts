@@ -4,17 +4,9 @@ import { ConfigError } from '../../config/error.ts'
 import { placed, validate } from '../../config/validate.ts'
 import { defaultGateway, type GatewaySpec, readGateway } from './gateway-spec.ts'
 import { problemsOf } from './problems.ts'
-import { type ClientsSpec, type ScenarioFile, type ScenarioInput, type StrategySpec, scenarioSchema } from './schema.ts'
+import type { Scenario } from './scenario-type.ts'
+import { type ScenarioInput, type StrategySpec, scenarioSchema } from './schema.ts'
 import { STYLE_TEXT, type Strategy } from './strategy.ts'
-
-/** A checked scenario with every default filled in. */
-export interface Scenario extends Omit<ScenarioFile, 'clients' | 'strategies'> {
-  readonly name: string
-  /** The service whose load is reported, and that faults strike unless they name another. */
-  readonly dependency: string
-  readonly clients: readonly ClientsSpec[]
-  readonly strategies: readonly Strategy[]
-}
 
 /** Reads a YAML or JSON file, or throws a `ConfigError` that names line and cause. */
 export const loadScenario = (file: string): Scenario =>

@@ -1,9 +1,10 @@
 import type { Clock } from '../../base/clock.ts'
 import type { Call } from '../../engine/call.ts'
 import type { Dependency } from '../../engine/dependency.ts'
-import type { GuardAnswer } from '../../guard/answers.ts'
-import type { Entrant, Guard } from '../../guard/guard.ts'
+import type { Entrant } from '../../guard/admission.ts'
+import type { Guard } from '../../guard/guard.ts'
 import { RequestScope } from '../../guard/request-scope.ts'
+import type { ProblemResponse } from '../../http/problem.ts'
 import type { Fault } from '../fault.ts'
 import type { FaultyService, Job } from '../faulty-service.ts'
 import { type Caller, type Edge, newCall } from './caller.ts'
@@ -70,13 +71,13 @@ class Handler implements Entrant, Job, Caller {
   readonly #process: Process
   readonly #request: SimulatedRequest
   #callsMade = 0
-  #call: Call<SimulatedReply> | undefined
+  #call: Call | undefined
   #done: ((status: number) => void) | undefined
 
   constructor({ options, process }: SimulatedServer, request: SimulatedRequest) {
-    this.measured = request.cause.measured
-    this.ownLatencyMs = request.cause.latencyMs
-    this.scope = process.guard && new RequestScope(options.clock, readerOf(request.headers))
+    this.measured = request.measured
+    this.ownLatencyMs = request.latencyMs
+    this.scope = process.guard && new RequestScope(options.clock, request.manner.method, readerOf(request.headers))
     this.#server = options
     this.#process = process
     this.#request = request
@@ -98,7 +99,7 @@ class Handler implements Entrant, Job, Caller {
     this.#server.workers.handle(this)
   }
 
-  refuse({ status, headers }: GuardAnswer): void {
+  refuse({ status, headers }: ProblemResponse): void {
     this.#respond(status, headers)
   }
 

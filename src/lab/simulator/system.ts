@@ -10,7 +10,7 @@ import { faultsOf } from './faults.ts'
 import { SimulatedGateway } from './gateway.ts'
 import { sampler } from './latency.ts'
 import { Network } from './network.ts'
-import type { Scenario } from './scenario.ts'
+import type { Scenario } from './scenario-type.ts'
 import type { EdgeSpec, ServiceSpec } from './schema.ts'
 import { type ServiceCounts, SimulatedServer } from './server.ts'
 import { guardFor, policyFor, type Strategy } from './strategy.ts'
@@ -78,7 +78,7 @@ export class System {
     const endpoints = servers.map(
       (server): Receiver => ({
         receive(request) {
-          if (request.cause.measured) {
+          if (request.measured) {
             tally.requests++
             onRequest?.()
           }

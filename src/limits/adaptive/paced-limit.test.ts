@@ -17,7 +17,7 @@ async function saturate(options) {
   const ran = []
   const send = (n) =>
     new Promise((resolve, refuse) => {
-      const visit = new RequestScope(guard.settings.clock, () => undefined)
+      const visit = new RequestScope(guard.settings.clock, 'GET', () => undefined)
       const admit = () => {
         compute(8)
         resolve(ran.push(n))

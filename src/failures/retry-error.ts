@@ -1,5 +1,6 @@
-import type { AttemptRecord, CallReport } from './events.ts'
-import type { Failure, Outcome, Reason } from './failure.ts'
+import type { AttemptRecord, CallReport } from '../engine/events.ts'
+import type { CallEnd } from '../engine/work.ts'
+import type { Failure, Outcome, Reason } from '../scope/failure.ts'
 
 const ADVICE: Record<Reason, string> = {
   attempts: 'no attempts left. Raise `attempts`, unless a layer above retries',
@@ -10,6 +11,7 @@ const ADVICE: Record<Reason, string> = {
   'retry-after': 'Retry-After is past the deadline. Raise `deadlineMs`, or set `wait: true`',
   'retried-below': "a lower layer has retried already. Set `layer: 'here'` to retry here instead",
   unsafe: 'it is not safe to repeat. Give the write an idempotency key that stays the same',
+  excluded: '`retryOn` does not list this failure',
 }
 
 /**
@@ -48,7 +50,8 @@ export class RetryError extends Error {
     this.history = report.history
     // To the service's own caller, a 503 would say that the work failed.
     this.statusCode = report.reason === 'deadline' ? 504 : failure.outcome === 'unknown' ? 502 : 503
-    this.#failure = failure
+    // It may be caught where no scope has seen the write.
+    this.#failure = report.reason === 'unsafe' ? { ...failure, verdict: 'never' } : failure
   }
 
   /** How an enclosing policy sees this error. */
@@ -56,6 +59,10 @@ export class RetryError extends Error {
     return this.#failure
   }
 }
+
+/** What a call that ended with an error rejects with. */
+export const errorOf = (last: unknown, end: CallEnd): unknown =>
+  end.failure ? new RetryError(end.report(), end.failure, last) : last
 
 function explain({ name, attempts, reason }: CallReport, failure: Failure, cause: unknown) {
   const last = cause instanceof Error && !(cause instanceof RetryError) ? ` Last error: ${describe(cause)}` : ''

@@ -1,9 +1,19 @@
+import type { Verdict } from './verdict.ts'
+
 /** What happened to the work: it never left, it was refused or failed, or it may have taken effect. */
 export type Outcome = 'not-sent' | 'failed' | 'unknown'
 
 /** Why a call stopped trying. */
 export type Reason =
-  'attempts' | 'deadline' | 'budget' | 'breaker-open' | 'overloaded' | 'retry-after' | 'retried-below' | 'unsafe'
+  | 'attempts'
+  | 'deadline'
+  | 'budget'
+  | 'breaker-open'
+  | 'overloaded'
+  | 'retry-after'
+  | 'retried-below'
+  | 'unsafe'
+  | 'excluded'
 
 /**
  * - `error`, `timeout`: the dependency may be down.
@@ -21,15 +31,19 @@ export interface Failure {
   /** The HTTP status, if there was an answer. */
   readonly status?: number
   readonly retryAfterMs?: number
-  /** A lower layer has already retried, or refused to. */
-  readonly retriedBelow?: boolean
-  /** The server forbids a retry, and does not invite a later one. */
-  readonly isFinal?: boolean
+  /** What an answer, or a call that gave up, says of running it again. */
+  readonly verdict?: Verdict
 }
 
 export const NOT_SENT: Failure = { kind: 'error', outcome: 'not-sent' }
 export const FAILED: Failure = { kind: 'error', outcome: 'failed' }
 export const BROKEN: Failure = { kind: 'error', outcome: 'unknown' }
 export const TIMED_OUT: Failure = { kind: 'timeout', outcome: 'unknown' }
+
+const MIN_THROTTLE_MS = 1000
+
+/** The least wait that the failure demands. */
+export const floorMs = (failure: Failure) =>
+  failure.retryAfterMs ?? (failure.kind === 'throttled' ? MIN_THROTTLE_MS : 0)
 
 export const worstOutcome = (a: Outcome, b: Outcome): Outcome => (a === 'unknown' || b === 'not-sent' ? a : b)

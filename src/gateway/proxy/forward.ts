@@ -1,0 +1,30 @@
+import { IDEMPOTENCY_KEY } from '../../http/headers.ts'
+import { findHeader } from '../header-list.ts'
+import type { Endpoint } from '../upstream/endpoint.ts'
+import { UpstreamRequest } from '../upstream/upstream-request.ts'
+import type { Exchange } from './exchange.ts'
+import { ProxyCall } from './proxy-call.ts'
+import type { Recipient } from './recipient.ts'
+import type { Transport } from './transport.ts'
+
+/** Sends a request to its route's upstream, under the route's policy, and gives the answer to `recipient`. */
+export function forward(exchange: Exchange, recipient: Recipient = exchange.reply): void {
+  if (exchange.upload) exchange.upload.start(() => startCall(exchange, recipient))
+  else startCall(exchange, recipient)
+}
+
+function startCall(exchange: Exchange, recipient: Recipient): void {
+  const { request, plan, headers, upload, receivedAt } = exchange
+  const { route, settings, upstream } = plan
+  const { method, header, trusted } = request
+  const transport: Transport = (attempt, sender) => {
+    const endpoint = attempt.replica as Endpoint
+    exchange.replica = endpoint.name
+    return new UpstreamRequest(exchange, endpoint, sender)
+  }
+  const key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined
+  const proxied = { route, settings, dependency: upstream.dependency, method, header, trusted, key, receivedAt, upload }
+  const proxyCall = new ProxyCall(proxied, transport, recipient)
+  exchange.call = proxyCall.call
+  proxyCall.start()
+}
