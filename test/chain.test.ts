@@ -149,11 +149,12 @@ describe('a batch job', () => {
     })
   })
 
-  test('comes back to a service whose keyed write failed', async () => {
+  test('comes back to a service whose write failed, if that had the key of its request', async () => {
     const bank = await faulty({ script: () => (bank.received <= 3 ? 503 : 200) })
     const charge = () => createFetch(THREE)(bank.url, { method: 'POST', idempotencyKey: 'order-1' })
     const service = await FRAMEWORKS[0].serve({}, async () => ({ status: (await charge()).status }))
-    expect([(await batch(service.url, PUT)).status, bank.received]).toEqual([200, 4])
+    const response = await batch(service.url, { ...PUT, idempotencyKey: 'order-1' })
+    expect([response.status, bank.received]).toEqual([200, 4])
   })
 
   test('comes back to a handler that is declared safe to run again, which sends the same key', async () => {

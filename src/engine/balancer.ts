@@ -10,7 +10,7 @@ export interface Need {
 }
 
 /** What is known of all the replicas together. */
-export interface Overview {
+export interface Outlook {
   readonly isDown: boolean
   /** Silence for longer than this looks like a hang. */
   readonly patienceMs: number
@@ -31,11 +31,11 @@ export class Balancer<R extends Replica = Replica> {
   }
 
   /** Whether the call can move at once, and for free, to a replica that it has not tried and that shows no trouble. */
-  canFailOver(dependency: Overview, call: Need, now: number): boolean {
+  canFailOver(dependency: Outlook, call: Need, now: number): boolean {
     return !dependency.isDown && this.#fresh(dependency, call, now).length > 0
   }
 
-  begin(dependency: Overview, call: Need, now: number): R {
+  begin(dependency: Outlook, call: Need, now: number): R {
     const { members } = this
     const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, call, now))
     replica.pending++
@@ -50,7 +50,7 @@ export class Balancer<R extends Replica = Replica> {
     if (failure?.kind === 'overloaded') replica.failedAt = now
   }
 
-  #fresh(dependency: Overview, call: Need, now: number): R[] {
+  #fresh(dependency: Outlook, call: Need, now: number): R[] {
     return this.members.filter(
       (replica) =>
         now - replica.failedAt >= FRESH_MS &&
@@ -60,7 +60,7 @@ export class Balancer<R extends Replica = Replica> {
     )
   }
 
-  #candidates(dependency: Overview, call: Need, now: number): readonly R[] {
+  #candidates(dependency: Outlook, call: Need, now: number): readonly R[] {
     // The probes of a dependency that is down rotate among all its replicas.
     if (dependency.isDown) return this.members
     let pool: readonly R[] = call.tried ? this.#fresh(dependency, call, now) : []
@@ -84,10 +84,10 @@ function prefer<R>(pool: readonly R[], test: (replica: R) => boolean): readonly 
   return passed.length > 0 ? passed : pool
 }
 
-const isHung = (replica: Replica, dependency: Overview, now: number) =>
+const isHung = (replica: Replica, dependency: Outlook, now: number) =>
   replica.pending > 0 && now - replica.silentSince > dependency.patienceMs
 
-function isFit(replica: Replica, dependency: Overview, repeatable: boolean, now: number): boolean {
+function isFit(replica: Replica, dependency: Outlook, repeatable: boolean, now: number): boolean {
   const { breaker } = replica
   if (!breaker?.isOpen) {
     // One long poll or upload looks like a hang too, so another request finds out, each time that the silence doubles.

@@ -1,9 +1,9 @@
 import { BROKEN, type Failure, NOT_SENT } from '../scope/failure.ts'
-import { RetryError } from './retry-error.ts'
 import { DATABASES, withMongoLabels } from './databases.ts'
 import { causeOf, type ErrorLike, lookUp } from './error-like.ts'
 import { NETWORK, UNEXPLAINED } from './network.ts'
 import { failedToConnect } from './platform.ts'
+import { RetryError } from './retry-error.ts'
 import { answerOf, classifyAnswer, grpcFailure } from './vendors.ts'
 
 const MAX_CAUSES = 8
@@ -11,7 +11,16 @@ const MAX_CAUSES = 8
 export const isAbort = (thrown: unknown) => thrown instanceof Error && thrown.name === 'AbortError'
 
 /** The transient failure that a thrown value stands for, if any. */
-export function classifyError(thrown: unknown, depth = 0): Failure | undefined {
+export function classifyError(thrown: unknown): Failure | undefined {
+  try {
+    return classify(thrown, 0)
+  } catch {
+    // Anything can be thrown, and what cannot even be read is no failure that we know.
+    return undefined
+  }
+}
+
+function classify(thrown: unknown, depth: number): Failure | undefined {
   if (!thrown || typeof thrown !== 'object' || depth > MAX_CAUSES) return
   if (thrown instanceof RetryError) return thrown.failure
   const error: ErrorLike = thrown
@@ -21,7 +30,7 @@ export function classifyError(thrown: unknown, depth = 0): Failure | undefined {
   if (answer) return classifyAnswer(error, answer)
 
   if (Array.isArray(error.errors) && error.errors.length > 0) {
-    const failures = error.errors.map((each) => classifyError(each, depth + 1))
+    const failures = error.errors.map((each) => classify(each, depth + 1))
     if (!failures.every(Boolean)) return
     return failures.every((failure) => failure?.outcome === 'not-sent') ? NOT_SENT : BROKEN
   }
@@ -29,7 +38,7 @@ export function classifyError(thrown: unknown, depth = 0): Failure | undefined {
   const cause = causeOf(error)
   // An SDK may take a give-up for a timeout of its own.
   if (cause instanceof RetryError) return cause.failure
-  const failure = classifyAlone(error) ?? (cause ? classifyError(cause, depth + 1) : lookUp(UNEXPLAINED, error))
+  const failure = classifyAlone(error) ?? (cause ? classify(cause, depth + 1) : lookUp(UNEXPLAINED, error))
   return failure && failedToConnect(error) ? NOT_SENT : withMongoLabels(error, failure)
 }
 

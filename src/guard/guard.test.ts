@@ -135,10 +135,10 @@ describe('inside a request', () => {
     const { clock, arrive } = setUp()
     const { scope } = arrive(within(100))
     const { signal } = scope
-    scope.countWrite({ writes: 1, unrepeatable: 1 })
+    scope.countWrite({ safety: 'unsafe' })
     await clock.advance(200)
     expect([scopes.run(scope, timeLeft), signal.aborted]).toEqual([Infinity, false])
-    scope.countWrite({ writes: -1, unrepeatable: -1 })
+    scope.countWrite({ safety: 'unsafe' }, -1)
     expect([scopes.run(scope, timeLeft), signal.reason.name]).toEqual([0, 'TimeoutError'])
   })
 

@@ -30,6 +30,7 @@ export const noCalls = (): CallCounts => ({
     'retry-after': 0,
     'retried-below': 0,
     unsafe: 0,
+    excluded: 0,
   },
   unknownWrites: 0,
 })

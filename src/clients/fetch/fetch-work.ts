@@ -47,7 +47,12 @@ export class FetchWork implements Work<Response> {
   #controller: AbortController | undefined
   #redirected = false
 
-  constructor(request: Outgoing, settings: Settings, resolve: (response: Response) => void, reject: (error: unknown) => void) {
+  constructor(
+    request: Outgoing,
+    settings: Settings,
+    resolve: (response: Response) => void,
+    reject: (error: unknown) => void,
+  ) {
     this.safety = request.safety
     this.key = request.key
     this.method = request.method.toUpperCase()
@@ -141,7 +146,9 @@ export class FetchWork implements Work<Response> {
     const transient = status >= 400 ? this.#settings.retryOn?.(response) : undefined
     const meaning = meaningOfStatus(status, (name) => headers.get(name), this.safety === 'keyed', transient)
     // The write itself was accepted, whatever became of the page that it pointed to.
-    return meaning.failure && this.#redirected ? { status, failure: { ...meaning.failure, outcome: 'unknown' } } : meaning
+    return meaning.failure && this.#redirected
+      ? { status, failure: { ...meaning.failure, outcome: 'unknown' } }
+      : meaning
   }
 
   #onError(attempt: Attempt<Response>, error: unknown): void {

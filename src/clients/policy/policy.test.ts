@@ -193,10 +193,12 @@ describe('cancelling', () => {
     const { signal } = new AbortController()
     const subject = policy({ deadlineMs: Infinity })
     let result
-    const start = () => {
+    const start = async () => {
       const value = {}
       result = new WeakRef(value)
-      const calls = Array.from({ length: 100_000 }, () => subject.retry(() => value, { signal }))
+      const later = new Promise((resolve) => setImmediate(resolve, value))
+      const calls = Array.from({ length: 100_000 }, () => subject.retry(() => later, { signal }))
+      await undefined
       expect(getEventListeners(signal, 'abort')).toHaveLength(1)
       return Promise.all(calls).then(() => {})
     }

@@ -19,6 +19,7 @@ const data: PageData = {
     'retry-after': 'asked to wait past the deadline',
     'retried-below': 'a lower layer had already retried',
     unsafe: 'not safe to repeat',
+    excluded: 'ruled out by retryOn',
   },
 }
 

@@ -146,7 +146,10 @@ describe('replicas', () => {
   test.each([
     ['drops connections', 'drop'],
     ['answers 502', 502],
-    ['answers 503 and says not to retry', { kind: 'error', headers: { 'x-should-retry': 'false' } }],
+    [
+      'has given up on its own dependency',
+      { kind: 'error', headers: { 'x-should-retry': 'false', 'retry-later': 'true' } },
+    ],
   ])('every GET succeeds beside a server that %s, and it loses its traffic', async (_, step) => {
     const bad = await always(step)
     const gateway = await gatewayTo([bad, await faulty()])
