@@ -186,6 +186,7 @@ const fields = v.strictObject({
   rewrite: v.optional(v.union([v.pipe(encoded, v.startsWith('/', 'must begin with /')), v.array(rewriteRule)])),
   sendPath: v.optional(v.picklist(['clean', 'normalised', 'raw']), 'clean'),
   maxBodyBytes: v.optional(wholeNumber(0)),
+  bufferRequests: off,
   idleMs: v.optional(milliseconds, 60_000),
   websocket: on,
   chunked: on,

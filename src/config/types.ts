@@ -139,6 +139,11 @@ export interface Route extends RouteMatch, RouteAdmission, RoutePolicy, RouteHea
   sendPath: 'clean' | 'normalised' | 'raw'
   /** A larger request body gets 413: at once if `Content-Length` shows it, and on `respond` routes too. Absent: any. */
   maxBodyBytes?: number
+  /**
+   * Receive each request's body in full before asking an upstream, and send it with a `Content-Length`. One that does
+   * not fit `limits.replayBytes` waits in a temporary file. Default false.
+   */
+  bufferRequests: boolean
   /** The longest silence while a request body, a response body or a WebSocket is open. Default 60 000. */
   idleMs: number
   /** Pass WebSocket upgrades on. If false, such a request is proxied as a plain one, without `Upgrade`. Default true. */

@@ -58,6 +58,8 @@ define(
   proxy_ssl_certificate_key proxy_ssl_name proxy_ssl_server_name proxy_ssl_trusted_certificate proxy_ssl_verify`,
 )
 
+define(ANY, 'proxy_http_version proxy_request_buffering')
+
 const tuning = { dropped: true } as const
 define(
   ['main'],
@@ -89,8 +91,8 @@ define(
   keepalive_requests keepalive_time lingering_close lingering_time lingering_timeout limit_req_log_level log_not_found
   open_file_cache:1-2 open_file_cache_errors open_file_cache_min_uses open_file_cache_valid output_buffers:2
   proxy_buffer_size proxy_buffering proxy_buffers:2 proxy_busy_buffers_size proxy_cache_bypass:1-9*
-  proxy_headers_hash_bucket_size proxy_headers_hash_max_size proxy_http_version proxy_max_temp_file_size
-  proxy_request_buffering proxy_socket_keepalive proxy_ssl_session_reuse proxy_temp_file_write_size proxy_temp_path:1-4
+  proxy_headers_hash_bucket_size proxy_headers_hash_max_size proxy_max_temp_file_size
+  proxy_socket_keepalive proxy_ssl_session_reuse proxy_temp_file_write_size proxy_temp_path:1-4
   reset_timedout_connection scgi_temp_path:1-4 sendfile sendfile_max_chunk server_tokens tcp_nodelay tcp_nopush
   types_hash_bucket_size types_hash_max_size uwsgi_temp_path:1-4`,
   tuning,

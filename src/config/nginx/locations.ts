@@ -2,6 +2,7 @@ import { fail, formatPlace } from '../error.ts'
 import type { RouteInput } from '../schema.ts'
 import { accessRules, rateLimits, realIp } from './admission.ts'
 import type { Block } from './block.ts'
+import { buffersRequests } from './connections.ts'
 import { absolute, type Location, type Translation } from './context.ts'
 import { reasonAgainst } from './directives.ts'
 import { hiddenHeaders, locationRewrites, requestHeaders } from './headers.ts'
@@ -124,6 +125,7 @@ function proxied(location: Location, pass: Directive): RouteInput {
     upstream: name,
     ...blockers.attempt(() => upstreamPath(location, target)),
     ...blockers.attempt(() => retryPolicy(location, pass, servers)),
+    bufferRequests: blockers.attempt(() => buffersRequests(scope)),
     ...requestHeaders(location, target),
     rewriteLocation: blockers.attempt(() => locationRewrites(location, target)),
     responseHeaders: hiddenHeaders(location),

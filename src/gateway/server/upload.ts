@@ -1,6 +1,8 @@
 import { Readable } from 'node:stream'
+import { setImmediate } from 'node:timers/promises'
 import type { Route } from '../../config/types.ts'
-import { BODY_TOO_LARGE, SLOW_CLIENT, timedOut } from '../problem.ts'
+import { BODY_TOO_LARGE, type Problem, SLOW_CLIENT, timedOut } from '../problem.ts'
+import { BodyFile } from './body-file.ts'
 import { Idle } from './idle.ts'
 import type { Inbound } from './inbound.ts'
 import type { Reply } from './reply.ts'
@@ -18,16 +20,24 @@ const CHUNK_OVERHEAD = 256
 /** A larger body leaves in pieces, since joining them would copy it. */
 const JOINED_BYTES = 64 * 1024
 
+const noRoom = ({ code }: NodeJS.ErrnoException): Problem => ({
+  status: 500,
+  error: 'proxy_internal_error',
+  detail: `The request body could not be written to a temporary file (${code}).`,
+})
+
 /**
  * A request's body. One of a small, stated length is gathered before any upstream hears of it. Any other streams, read
- * only while an attempt is connected, and a copy is kept for as long as it fits.
+ * only while an attempt is connected, and a copy is kept for as long as it fits. With `bufferRequests` every
+ * body is gathered, and one that does not fit streams from a file.
  */
 export class Upload {
-  /** It has all been received. */
+  /** It has all been received and, if it is in a file, read from there. */
   complete = false
   /** Called when it has. */
   onComplete: (() => void) | undefined
-  readonly length: number | undefined
+  /** As stated, or as counted once it has all been received. */
+  length: number | undefined
   readonly #message: Readable
   readonly #reply: Reply
   readonly #room: ReplayRoom
@@ -39,6 +49,8 @@ export class Upload {
   #charged = 0
   #keeping: boolean
   #mustKeep = false
+  #buffers: boolean
+  #file: BodyFile | undefined
   #onReady: (() => void) | undefined
   /** The stream of the current attempt. It becomes the sink when the attempt has connected and begins to read. */
   #offered: Readable | undefined
@@ -51,14 +63,16 @@ export class Upload {
     this.#room = room
     this.#maxBytes = route.maxBodyBytes ?? Infinity
     this.#keeping = (this.length ?? 0) <= room.eachBytes
+    this.#buffers = route.bufferRequests
     this.#idle = new Idle(route.idleMs, () => {
-      if (this.#message.isPaused()) this.#sink?.destroy(timedOut('The upstream stopped reading the request'))
+      if (this.#message.readableEnded || this.#message.isPaused())
+        this.#sink?.destroy(timedOut('The upstream stopped reading the request'))
       else reply.fail(SLOW_CLIENT)
     })
   }
 
   get replayable(): boolean {
-    return !!this.#kept
+    return !!(this.#kept ?? this.#file)
   }
 
   get mayBeTooLarge(): boolean {
@@ -71,7 +85,7 @@ export class Upload {
     if ((this.length ?? 0) > this.#maxBytes) return this.#reply.fail(BODY_TOO_LARGE)
     this.#reply.invite()
     this.#message.pause().on('data', this.#onData).on('end', this.#onEnd)
-    if (!this.#mustKeep && (this.length === undefined || !this.#keeping)) return onReady()
+    if (!this.#mustKeep && !this.#buffers && (this.length === undefined || !this.#keeping)) return onReady()
     this.#onReady = onReady
     this.#flow()
   }
@@ -85,11 +99,13 @@ export class Upload {
 
   /** Reads the body only to see that it is within the route's limit. */
   skip(onEnd: () => void): void {
+    this.#buffers = false
     this.start(() => this.#stream().on('end', onEnd).resume())
   }
 
   /** The body from its start, for one attempt. */
   body(): Buffer | Readable {
+    if (this.#file) return this.#streamFile(this.#file)
     return (this.complete && this.#received <= JOINED_BYTES && this.#kept?.join()) || this.#stream()
   }
 
@@ -105,6 +121,29 @@ export class Upload {
         if (!this.complete) this.#flow()
       },
     })
+    this.#offered = sink
+    return sink
+  }
+
+  /** It is incomplete again meanwhile, so an upstream that reads slowly is held to `idleMs` and not to the deadline. */
+  #streamFile(file: BodyFile): Readable {
+    let position = 0
+    const next = () => {
+      if (sink !== this.#offered || file !== this.#file || this.complete) return
+      const block = file.read(position)
+      position += block.length
+      this.#sink = sink
+      this.#idle.start()
+      sink.push(block)
+      if (position === this.#received) this.#finish()
+    }
+    // A turn later, or an upstream that keeps up would take it all with no turn for anyone else.
+    const read = () =>
+      setImmediate()
+        .then(next)
+        .catch((error) => sink.destroy(error))
+    const sink: Readable = new Readable({ read })
+    this.complete = false
     this.#offered = sink
     return sink
   }
@@ -129,6 +168,8 @@ export class Upload {
   /** The exchange is over. */
   close(): void {
     this.release()
+    this.#file?.close()
+    this.#file = undefined
     this.#idle.stop()
     this.#message.off('data', this.#onData).off('end', this.#onEnd)
   }
@@ -148,6 +189,7 @@ export class Upload {
     this.#idle.touch()
     this.#reply.touch()
     const fits = this.#keeping && this.#charge(chunk)
+    if (!fits && this.#buffers) return this.#spill(chunk)
     if (fits || this.#onReady) this.#kept?.append(chunk)
     if (this.#sink) {
       if (!fits) this.release()
@@ -164,11 +206,28 @@ export class Upload {
     const { aborted } = this.#message as { aborted?: boolean }
     // HTTP/2 ends the body of a stream that was reset as if it were whole.
     if (aborted) return
+    this.length = this.#received
+    if (this.#file) this.#idle.stop()
+    else this.#finish()
+    this.#ready()
+  }
+
+  #finish(): void {
     this.complete = true
     this.#idle.stop()
     this.#sink?.push(null)
     this.onComplete?.()
-    this.#ready()
+  }
+
+  #spill(chunk: Buffer): void {
+    try {
+      this.#file ??= new BodyFile()
+      for (const each of [...(this.#kept?.chunks() ?? []), chunk]) this.#file.append(each)
+      this.release(true)
+    } catch (error) {
+      this.close()
+      this.#reply.fail(noRoom(error as Error))
+    }
   }
 
   #charge({ length }: Buffer): boolean {
