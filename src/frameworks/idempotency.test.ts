@@ -4,7 +4,7 @@ import { request } from 'node:http'
 import { Readable } from 'node:stream'
 import { buffer } from 'node:stream/consumers'
 import { pipeline } from 'node:stream/promises'
-import { gzipSync } from 'node:zlib'
+import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib'
 import { getRequestListener } from '@hono/node-server'
 import express5 from 'express'
 import express4 from 'express4'
@@ -138,6 +138,27 @@ describe.each(Object.entries(frameworks))('%s', (_, makeListener) => {
     const { post, handler } = await serve(answer)
     for (const each of [await post(), await post()]) expect([each.status, await each.text()]).toEqual([status, text])
     expect(handler).toHaveBeenCalledTimes(1)
+  })
+
+  test.each([
+    ['gzip', gzipSync],
+    ['deflate', deflateSync],
+    ['br', brotliCompressSync],
+  ])('a response in %s is decoded for a retry that does not accept that', async (coding, compress) => {
+    const { post } = await serve(() => ({
+      headers: { 'content-encoding': coding, etag: '"1"' },
+      body: compress('héllo'),
+    }))
+    const replayTo = async (accepted) => {
+      const response = await post({ headers: { 'accept-encoding': accepted } })
+      return [response.headers.get('content-encoding'), response.headers.get('etag'), await response.text()]
+    }
+    for (const accepted of [coding, `zstd, ${coding.toUpperCase()} ;q=0.5`, '*']) {
+      expect(await replayTo(accepted)).toEqual([coding, '"1"', 'héllo'])
+    }
+    for (const accepted of ['', 'identity', `*, ${coding};q=0`]) {
+      expect(await replayTo(accepted)).toEqual([null, 'W/"1"', 'héllo'])
+    }
   })
 
   test('two users with one key and body each get their own run', async () => {

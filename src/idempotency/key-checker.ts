@@ -1,6 +1,7 @@
 import { Buffer } from 'node:buffer'
 import { BOOLEAN, checkOptions, FUNCTION, type Rule } from '../base/check.ts'
 import { requestSafety } from '../http/outgoing.ts'
+import { inAcceptedEncoding } from './encoding.ts'
 import { KeyedRequest } from './keyed-request.ts'
 import { admit, type KeyedWork, type UnknownOutcome } from './machine.ts'
 import { BYTES, KEY_RULES, type KeyOptions, type KeySettings, keySettings } from './options.ts'
@@ -30,6 +31,7 @@ export interface RequestFacts {
   url: string
   keyHeader: string | undefined
   contentType: string | undefined
+  acceptEncoding: string | undefined
   /** Anything else that must be the same in a retry. */
   alsoSame?: unknown
   /** The body, or undefined if it is larger than `maxBytes`. */
@@ -78,7 +80,7 @@ export class KeyChecker<Request> {
     if ('status' in work) return work
 
     const admission = await admit(this.settings, work)
-    if (admission.kind === 'replay') return replay(admission.result)
+    if (admission.kind === 'replay') return inAcceptedEncoding(replay(admission.result), facts.acceptEncoding)
     if (admission.kind === 'refused') return problem(admission.reason)
     return new KeyedRequest(this.settings, admission.run)
   }

@@ -3,9 +3,9 @@ import { expect, test, vi } from 'vitest'
 import { serve } from '../../test/support/http.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
-import { timeLeft } from '../index.ts'
+import { timeLeft, withDeadline } from '../index.ts'
 import { guard } from '../node.ts'
-import { listUnknown, memoryStore, resolveUnknown, runOnce } from '../stores.ts'
+import { flushStore, listUnknown, memoryStore, resolveUnknown, runOnce } from '../stores.ts'
 
 function setUp() {
   const store = memoryStore()
@@ -183,4 +183,40 @@ test('every claim that a stalled store takes late is given back, however many th
   resumed.open()
   await sleep(0)
   expect(held.size).toBe(0)
+})
+
+test.each([{ rerun: false }, { rerun: true }])(
+  '%o: work that outlives an outage of the store is neither unknown nor run again, even to a process that saw no outage',
+  async (options) => {
+    const { store, once } = setUp()
+    const [started, finish] = [latch(), latch()]
+    const renew = vi.fn(boom)
+    const first = once(() => started.open() ?? finish, { store: { ...store, renew }, leaseMs: 1000 })
+    await started
+    await expect.poll(() => listUnknown(store), EVENTUALLY).toHaveLength(1)
+    const retry = once(never, options)
+    renew.mockImplementation(store.renew)
+    await refused(retry, 'running')
+    finish.open('paid')
+    expect([await first, await once(never)]).toEqual(['paid', 'paid'])
+  },
+)
+
+test('a caller with no time to wait for the owner of a lapsed lease is told to come back', async () => {
+  const { once, stall } = setUp()
+  await stall({ leaseMs: 1000 })
+  await refused(
+    withDeadline(100, () => once(never)),
+    'running',
+  )
+})
+
+test('flushStore waits for a result that the store missed', async () => {
+  const { store, once } = setUp()
+  const failing = { ...store, finish: vi.fn(boom) }
+  await once(() => 'paid', { store: failing })
+  expect(await flushStore(failing, { timeoutMs: 20 })).toBe(false)
+  failing.finish.mockImplementation(store.finish)
+  expect(await flushStore(failing, { timeoutMs: 30_000 })).toBe(true)
+  expect(await once(never)).toBe('paid')
 })

@@ -37,6 +37,7 @@ export function idempotency<E extends Env = any>(options: IdempotencyOptions<Con
       url: url.slice(url.indexOf('/', 'https://'.length)),
       keyHeader,
       contentType: c.req.header('content-type'),
+      acceptEncoding: c.req.header('accept-encoding'),
       readBody: (maxBytes) => readBody(c.req, maxBytes),
     })
     const headersBefore = fromHeaders(c.res.headers)

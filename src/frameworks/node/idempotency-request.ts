@@ -12,6 +12,7 @@ export function factsOf(req: IncomingMessage, url: string, parsed: unknown): Req
     url,
     keyHeader: keyHeaderOf(req),
     contentType: req.headers['content-type'],
+    acceptEncoding: req.headers['accept-encoding'],
     readBody(maxBytes) {
       const length = req.headers['content-length']
       if (Number(length) > maxBytes) return undefined

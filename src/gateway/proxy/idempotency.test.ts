@@ -1,7 +1,10 @@
 import { text } from 'node:stream/consumers'
+import pg from 'pg'
 import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { closedServer, faulty, serve } from '../../../test/support/http.ts'
+import { hasPostgres, startPostgres } from '../../../test/support/postgres.ts'
 import { hasRedis, startRedis } from '../../../test/support/redis.ts'
+import { startRelay } from '../../../test/support/relay.ts'
 import { durableBackends } from '../../../test/support/stores.ts'
 import { EVENTUALLY, latch, until } from '../../../test/support/waiting.ts'
 import { parseConfig } from '../../config/load.ts'
@@ -79,9 +82,9 @@ for (const backend of durableBackends) {
       expect(handler).toHaveBeenCalledTimes(1)
     })
 
-    test('a large body is kept and counted even when the shared room is full', async () => {
+    test('a large body is kept and counted, and while it fills the shared room only small ones join it', async () => {
       const [arrived, finish] = [latch(), latch()]
-      const { gateway, config, post } = await setUp((req, res) => {
+      const { gateway, config, handler, post } = await setUp((req, res) => {
         arrived.open()
         finish.then(() => echo(req, res))
       })
@@ -90,8 +93,14 @@ for (const backend of durableBackends) {
       const response = post({ body })
       await arrived
       expect(gateway.snapshot().replayBytes).toBeGreaterThanOrEqual(body.length)
+      const second = { key: crypto.randomUUID(), body: 'y'.repeat(20_000) }
+      const refused = await post(second)
+      expect([refused.status, refused.headers.get('retry-after')]).toEqual([503, '1'])
+      const small = post({ key: crypto.randomUUID() })
+      await until(() => expect(handler).toHaveBeenCalledTimes(2))
       finish.open()
-      expect(await (await response).text()).toBe(body)
+      expect([await (await response).text(), await (await small).text()]).toEqual([body, 'amount=5'])
+      expect(await (await post(second)).text()).toBe(second.body)
       expect(gateway.snapshot().replayBytes).toBe(0)
     })
 
@@ -207,4 +216,48 @@ test.skipIf(!hasRedis())('it does not start on a Redis that may forget, unless t
   await expect(startGateway(configOf(url, { store: redis.url }))).rejects.toThrow('appendonly yes')
   const { post } = await start(configOf(url, { store: redis.url, allowLoss: true }))
   expect((await post()).status).toBe(200)
+})
+
+test.skipIf(!hasRedis())(
+  'after a failover it finds the new primary, and records the answer that was on its way',
+  async () => {
+    vi.spyOn(console, 'error').mockImplementation(() => {})
+    const [first, second] = await Promise.all([startRedis({ args: ['--repl-diskless-sync-delay', '0'] }), startRedis()])
+    const name = await startRelay(first.port)
+    onTestFinished(() => Promise.all([name.stop(), first.stop(), second.stop()]))
+    const finish = latch()
+    const handler = vi.fn((_req, res) => finish.then(() => res.end('paid')))
+    const { post } = await start(configOf((await serve(handler)).url, { store: `redis://127.0.0.1:${name.port}` }))
+    const running = post()
+    await until(() => expect(handler).toHaveBeenCalled())
+
+    await second.command('replicaof', '127.0.0.1', first.port)
+    await until(async () => expect(await second.command('dbsize')).toBe('1'))
+    await second.command('replicaof', 'no', 'one')
+    await first.command('replicaof', '127.0.0.1', second.port)
+    name.target.port = second.port
+    finish.open()
+
+    expect(await (await running).text()).toBe('paid')
+    await expect.poll(async () => (await post()).text(), EVENTUALLY).toBe('paid')
+    expect(handler).toHaveBeenCalledTimes(1)
+  },
+)
+
+test.skipIf(!hasPostgres())('a drain frees the keys whose claims the store took too late', async () => {
+  vi.spyOn(console, 'error').mockImplementation(() => {})
+  const postgres = await startPostgres()
+  const locker = new pg.Client(postgres.url)
+  onTestFinished(() => locker.end().then(postgres.stop))
+  const { url } = await serve((_req, res) => res.end('paid'))
+  const { gateway, post } = await start(configOf(url, { store: postgres.url, storeTimeoutMs: 500 }))
+  await locker.connect()
+  await locker.query('BEGIN; LOCK TABLE stormless_keys')
+  const refusals = await Promise.all(['a', 'b', 'c'].map(async (key) => problemOf(await post({ key }))))
+  expect(new Set(refusals)).toEqual(new Set(['503 store-down']))
+  const closed = gateway.close(30_000)
+  await expect.poll(() => gateway.snapshot().connections, EVENTUALLY).toBe(0)
+  await locker.query('COMMIT')
+  await closed
+  expect((await locker.query('SELECT FROM stormless_keys')).rowCount).toBe(0)
 })

@@ -33,6 +33,7 @@ export function keyedProxy(config: StoredIdempotency, store: Store, busy: Set<Pr
       url: request.target,
       keyHeader,
       contentType: request.header('content-type') ?? undefined,
+      acceptEncoding: request.header('accept-encoding') ?? undefined,
       alsoSame: [request.hostname, credentials],
       readBody: (maxBytes) => (upload ? new Promise((resolve) => upload.gather(maxBytes, resolve)) : ''),
     })
@@ -46,7 +47,8 @@ export function keyedProxy(config: StoredIdempotency, store: Store, busy: Set<Pr
 
   return (exchange: Exchange): void => {
     const keyHeader = exchange.request.header(IDEMPOTENCY_KEY) ?? undefined
-    if (checker.appliesTo(exchange.request.method, keyHeader)) keyed(exchange, keyHeader)
+    if (checker.appliesTo(exchange.request.method, keyHeader))
+      keyed(exchange, keyHeader).then(() => exchange.upload?.release())
     else forward(exchange)
   }
 }

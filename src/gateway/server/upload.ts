@@ -1,6 +1,7 @@
 import { Readable } from 'node:stream'
 import { setImmediate } from 'node:timers/promises'
 import type { Route } from '../../config/types.ts'
+import { OVERLOADED, RETRY_AFTER } from '../../http/headers.ts'
 import { BODY_TOO_LARGE, type Problem, SLOW_CLIENT, timedOut } from '../problem.ts'
 import { BodyFile } from './body-file.ts'
 import { Idle } from './idle.ts'
@@ -19,6 +20,17 @@ export interface ReplayRoom {
 const CHUNK_OVERHEAD = 256
 /** A larger body leaves in pieces, since joining them would copy it. */
 const JOINED_BYTES = 64 * 1024
+/** A gathered body this small costs no more than its connection does, so large ones cannot crowd it out. */
+const ALWAYS_GATHERED_BYTES = 16 * 1024
+
+const TOO_MANY_BODIES: Problem = {
+  status: 503,
+  error: 'proxy_internal_response',
+  detail: 'The gateway is holding too many request bodies to take this one.',
+  reason: 'overloaded',
+  outcome: 'not-sent',
+  headers: [RETRY_AFTER, '1', OVERLOADED, 'true'],
+}
 
 const noRoom = ({ code }: NodeJS.ErrnoException): Problem => ({
   status: 500,
@@ -90,7 +102,7 @@ export class Upload {
     this.#flow()
   }
 
-  /** As `start`, but waits for all of the body, and answers 413 past `maxBytes`. */
+  /** As `start`, but waits for all of the body, which stays counted until `release`. It may answer 413 or 503 instead. */
   gather(maxBytes: number, onReady: (body: Buffer) => void): void {
     this.#maxBytes = Math.min(this.#maxBytes, maxBytes)
     this.#mustKeep = this.#keeping = true
@@ -167,7 +179,8 @@ export class Upload {
 
   /** The exchange is over. */
   close(): void {
-    this.release()
+    // A gathered body is still sent on after its client has left.
+    if (!(this.#mustKeep && this.complete)) this.release()
     this.#file?.close()
     this.#file = undefined
     this.#idle.stop()
@@ -182,13 +195,11 @@ export class Upload {
 
   readonly #onData = (chunk: Buffer): void => {
     this.#received += chunk.length
-    if (this.#received > this.#maxBytes) {
-      this.close()
-      return this.#reply.fail(BODY_TOO_LARGE)
-    }
+    if (this.#received > this.#maxBytes) return this.#refuse(BODY_TOO_LARGE)
     this.#idle.touch()
     this.#reply.touch()
     const fits = this.#keeping && this.#charge(chunk)
+    if (!fits && this.#mustKeep) return this.#refuse(TOO_MANY_BODIES)
     if (!fits && this.#buffers) return this.#spill(chunk)
     if (fits || this.#onReady) this.#kept?.append(chunk)
     if (this.#sink) {
@@ -225,19 +236,28 @@ export class Upload {
       for (const each of [...(this.#kept?.chunks() ?? []), chunk]) this.#file.append(each)
       this.release(true)
     } catch (error) {
-      this.close()
-      this.#reply.fail(noRoom(error as Error))
+      this.#refuse(noRoom(error as Error))
     }
   }
 
   #charge({ length }: Buffer): boolean {
     const room = this.#room
     const cost = Math.max(length, CHUNK_OVERHEAD)
-    const fits = this.#received <= room.eachBytes && room.usedBytes + cost <= room.totalBytes
-    if (!fits && !this.#mustKeep) return false
+    const hasRoom = room.usedBytes + cost <= room.totalBytes
+    // One that has the room to itself gains nothing by coming back later.
+    const fits = this.#mustKeep
+      ? hasRoom || room.usedBytes === this.#charged || this.#charged + cost <= ALWAYS_GATHERED_BYTES
+      : hasRoom && this.#received <= room.eachBytes
+    if (!fits) return false
     room.usedBytes += cost
     this.#charged += cost
     return true
+  }
+
+  #refuse(problem: Problem): void {
+    this.close()
+    this.#kept = undefined
+    this.#reply.fail(problem)
   }
 
   #ready(): void {
