@@ -17,8 +17,16 @@ export interface EventChannel {
   publish(event: unknown): void
 }
 
+// A process may load both the ESM and the CommonJS build. Change the version whenever `Scope` changes its methods.
+const STORAGE = Symbol.for('stormless 0.2 scopes')
+
+export function createStorage<T>(): Storage<T> {
+  const shared = globalThis as { [STORAGE]?: Storage<T> }
+  shared[STORAGE] ??= new AsyncLocalStorage<T | undefined>()
+  return shared[STORAGE]
+}
+
 export const storageFollowsAwait: boolean = true
-export const createStorage = <T>(): Storage<T> => new AsyncLocalStorage<T | undefined>()
 export const captureContext = (): AsyncContext => new AsyncResource('stormless')
 export const eventChannel: EventChannel = channel('stormless')
 export const randomId = (): string => crypto.randomUUID()

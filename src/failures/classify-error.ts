@@ -8,7 +8,8 @@ import { answerOf, classifyAnswer, grpcFailure } from './vendors.ts'
 
 const MAX_CAUSES = 8
 
-export const isAbort = (thrown: unknown) => thrown instanceof Error && thrown.name === 'AbortError'
+// By name alone: under Jest, what Node throws is no instance of `Error`.
+export const isAbort = (thrown: unknown) => (thrown as ErrorLike | undefined)?.name === 'AbortError'
 
 /** The transient failure that a thrown value stands for, if any. */
 export function classifyError(thrown: unknown): Failure | undefined {

@@ -1,10 +1,11 @@
 import { currentScope } from '../scope/context.ts'
-import { RequestScope } from './request-scope.ts'
+import type { RequestScope } from './request-scope.ts'
 
 export function currentRequest(): RequestScope | undefined {
   let scope = currentScope()
-  while (scope && !(scope instanceof RequestScope)) scope = scope.parent
-  return scope
+  // Not by `instanceof`, since the guard may come from the package's other build.
+  while (scope && !('signal' in scope)) scope = scope.parent
+  return scope as RequestScope | undefined
 }
 
 /**

@@ -9,8 +9,7 @@ cd "$repo"
 npm pack --silent --pack-destination "$scratch" >/dev/null
 tarball=$(echo "$scratch"/stormless-*.tgz)
 npx publint run --strict "$tarball"
-# ESM only: Node 20.19 and later can require() it, which the check below does.
-npx attw "$tarball" --profile esm-only --format table-flipped --exclude-entrypoints gateway.schema.json
+npx attw "$tarball" --format table-flipped --exclude-entrypoints gateway.schema.json
 
 for source in "$tarball" "git+file://$repo"; do
   cd "$(mktemp -d "$scratch/app-XXXX")"
@@ -30,3 +29,13 @@ cp "$repo/test/package/consumer.ts" .
 npx tsc --strict --noEmit --target es2023 --module nodenext consumer.ts
 npx tsc --strict --noEmit --target es2023 --lib es2023 --module nodenext consumer.ts
 npx tsc --strict --noEmit --target es2023 --module preserve --moduleResolution bundler consumer.ts
+
+echo "In a CommonJS project, beside the newest Hono"
+cd "$(mktemp -d "$scratch/app-XXXX")"
+echo '{}' >package.json
+npm install --silent "$tarball" hono@5 jest@30 typescript@5 @types/node@20
+cp "$repo"/test/package/{consumer.ts,in-jest.cjs} .
+npx tsc --strict --noEmit --target es2023 --module commonjs consumer.ts
+npx tsc --strict --noEmit --target es2023 --module node16 consumer.ts
+mv in-jest.cjs stormless.test.js
+npx jest
