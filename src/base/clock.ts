@@ -9,6 +9,12 @@ export interface Clock {
 /** The longest single wait. `setTimeout` overflows at 25 days, and no sane `Retry-After` is longer. */
 export const DAY_MS = 86_400_000
 
+/** The longest delay that timers accept: 24.8 days. */
+export const MAX_TIMER_MS = 2 ** 31 - 1
+
+/** A length of time as a whole number that any timer accepts. */
+export const timerMs = (ms: number): number => Math.min(Math.max(0, Math.round(ms)), MAX_TIMER_MS)
+
 // Globals are read at each use, so fake timers installed after import work.
 export const systemClock: Clock = {
   now: () => performance.now(),

@@ -1,12 +1,10 @@
 import { BROKEN, type Failure, NOT_SENT } from '../scope/failure.ts'
 import { DATABASES, withMongoLabels } from './databases.ts'
-import { causeOf, type ErrorLike, lookUp } from './error-like.ts'
+import { causeOf, type ErrorLike, lookUp, MAX_CAUSES } from './error-like.ts'
 import { NETWORK, UNEXPLAINED } from './network.ts'
 import { failedToConnect } from './platform.ts'
 import { RetryError } from './retry-error.ts'
 import { answerOf, classifyAnswer, grpcFailure } from './vendors.ts'
-
-const MAX_CAUSES = 8
 
 // By name alone: under Jest, what Node throws is no instance of `Error`.
 export const isAbort = (thrown: unknown) => (thrown as ErrorLike | undefined)?.name === 'AbortError'

@@ -13,6 +13,7 @@ import { hasMariaDb, hasMongoDb, startMariaDb, startMongoDb } from '../../test/s
 import { freePort, scratchFolder } from '../../test/support/programs.ts'
 import { hasRedis, startRedis } from '../../test/support/redis.ts'
 import { until } from '../../test/support/waiting.ts'
+import { retry } from '../index.ts'
 
 const ignore = () => {}
 const nodeSqlite = process.getBuiltinModule('node:sqlite')
@@ -118,7 +119,7 @@ describe.skipIf(!hasMongoDb())('MongoDB', () => {
     const { session } = begin()
     await orders().insertOne({}, { session })
     await fail(2, 'commitTransaction', { closeConnection: true })
-    expect(await failureOf(session.commitTransaction())).toBeUndefined()
+    await expect(retry(() => session.commitTransaction())).rejects.toMatchObject({ attempts: 1, outcome: 'unknown' })
   })
 })
 

@@ -82,7 +82,7 @@ export const DATABASES: ErrorTable = [POSTGRES, PGBOUNCER, PG, POSTGRES_JS, MYSQ
 export function withMongoLabels({ errorLabels: labels }: ErrorLike, usual: Failure | undefined): Failure | undefined {
   if (!Array.isArray(labels)) return usual
   // The commit may have happened, so the transaction must not run again.
-  if (labels.includes('UnknownTransactionCommitResult')) return undefined
+  if (labels.includes('UnknownTransactionCommitResult')) return { ...BROKEN, verdict: 'never' }
   if (labels.includes('TransientTransactionError')) return usual ?? CONFLICT
   return usual ?? (labels.includes('RetryableWriteError') || labels.includes('RetryableError') ? BROKEN : undefined)
 }

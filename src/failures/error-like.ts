@@ -45,3 +45,15 @@ export function causeOf(error: ErrorLike): unknown {
   if (driver?.originalCode) return { code: driver.originalCode, message: driver.originalMessage }
   return error.cause ?? error.parent
 }
+
+/** Errors can wrap each other in a circle. */
+export const MAX_CAUSES = 8
+
+/** What was thrown, and then each error that it wraps. */
+export function causesOf(thrown: unknown): ErrorLike[] {
+  const errors: ErrorLike[] = []
+  for (let error = thrown; error && typeof error === 'object' && errors.length <= MAX_CAUSES; error = causeOf(error)) {
+    errors.push(error)
+  }
+  return errors
+}

@@ -1,16 +1,21 @@
 import type { AttemptRecord, CallReport } from '../engine/events.ts'
 import type { CallEnd } from '../engine/work.ts'
 import type { Failure, Outcome, Reason } from '../scope/failure.ts'
+import { causesOf } from './error-like.ts'
 
+const BRAND = Symbol.for('stormless RetryError')
+
+// Each names only options that every call which can end that way accepts.
 const ADVICE: Record<Reason, string> = {
   attempts: 'no attempts left. Raise `attempts`, unless a layer above retries',
   deadline: 'out of time. Raise `deadlineMs`, here or in the caller',
-  budget: 'too many calls are failing, so the retry budget is empty. Mend the dependency, or raise `budget`',
+  budget: 'too many calls are failing, so the retry budget is empty. Try again once the dependency has recovered',
   'breaker-open': 'the dependency is down, so the breaker is open. Batch jobs can set `wait: true`',
   overloaded: 'no slot came free in time. Raise `concurrency`, or set `wait: true`',
-  'retry-after': 'Retry-After is past the deadline. Raise `deadlineMs`, or set `wait: true`',
-  'retried-below': "a lower layer has retried already. Set `layer: 'here'` to retry here instead",
-  unsafe: 'it is not safe to repeat. Give the write an idempotency key that stays the same',
+  'retry-after': 'Retry-After is past the deadline. Wait for as long as it asks, or raise `deadlineMs`',
+  'retried-below': 'a lower layer has retried already, or has said not to. Look at its failure, or try again later',
+  unsafe:
+    'it is not safe to repeat. Find out whether it took effect. A write is repeated only with the same key and body',
   excluded: '`retryOn` does not list this failure',
 }
 
@@ -19,9 +24,11 @@ const ADVICE: Record<Reason, string> = {
  *
  * @example
  * try { await payments.once(charge) }
- * catch (error) { if (error instanceof RetryError && error.outcome === 'unknown') await reconcile() }
+ * catch (error) { if (outcomeOf(error) === 'unknown') await reconcile() }
  */
 export class RetryError extends Error {
+  /** The policy's name, or for `createFetch` the origin. */
+  readonly dependency: string
   readonly reason: Reason
   /** The worst over all attempts. `unknown` means that the work may have taken effect. */
   readonly outcome: Outcome
@@ -35,6 +42,12 @@ export class RetryError extends Error {
 
   static {
     RetryError.prototype.name = 'RetryError'
+    Reflect.set(RetryError.prototype, BRAND, true)
+  }
+
+  /** Also true of one from the package's other build, since a process may load both ESM and CommonJS. */
+  static override [Symbol.hasInstance](value: unknown): value is RetryError {
+    return typeof value === 'object' && value !== null && BRAND in value
   }
 
   constructor(report: CallReport, failure: Failure, cause?: unknown) {
@@ -43,6 +56,7 @@ export class RetryError extends Error {
     Reflect.set(Error, 'stackTraceLimit', 0)
     super(explain(report, failure, cause), cause === undefined ? undefined : { cause })
     Reflect.set(Error, 'stackTraceLimit', limit)
+    this.dependency = report.name
     this.reason = report.reason as Reason
     this.outcome = failure.outcome
     this.retryAfterMs = report.retryAfterMs
@@ -64,14 +78,13 @@ export class RetryError extends Error {
 export const errorOf = (last: unknown, end: CallEnd): unknown =>
   end.failure ? new RetryError(end.report(), end.failure, last) : last
 
+/** Fastify and some versions of NestJS send this message to the public, so it holds no host, no address and none of the cause's text. */
 function explain({ name, attempts, reason }: CallReport, failure: Failure, cause: unknown) {
-  const last = cause instanceof Error && !(cause instanceof RetryError) ? ` Last error: ${describe(cause)}` : ''
+  const subject = /^[\w -]+$/.test(name) ? name : 'The call'
   const tried = `${attempts} attempt${attempts === 1 ? '' : 's'}`
-  return `${name} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason as Reason]}.${last}`
-}
-
-/** "fetch failed" names no cause by itself. */
-function describe({ message, cause }: Error): string {
-  const { code } = Object(cause)
-  return typeof code === 'string' ? `${message} (${code})` : message
+  const code = causesOf(cause)
+    .map((error) => error.code)
+    .find((code) => typeof code === 'string' && /^\w+$/.test(code))
+  const last = code ? ` Last error: ${code}` : ''
+  return `${subject} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason as Reason]}.${last}`
 }

@@ -7,6 +7,7 @@ import { beforeEach, describe, expect, test, vi } from 'vitest'
 import { FRAMEWORKS } from '../../test/support/frameworks.ts'
 import { faulty } from '../../test/support/http.ts'
 import { latch } from '../../test/support/waiting.ts'
+import { MAX_TIMER_MS } from '../base/clock.ts'
 import { createFetch, detached, policy, timeLeft } from '../index.ts'
 import { liftDeadline, requestSignal } from '../node.ts'
 import { VirtualClock } from '../testing.ts'
@@ -48,7 +49,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
       for (const odd of [5000, 'soon', '-5', '1e3', 'Infinity', '9'.repeat(400), '']) {
         expect(await read(bounded.url, within(odd))).toBe('2000')
       }
-      expect(await read((await serve({}, reportTime)).url)).toBe('Infinity')
+      expect(await read((await serve({}, reportTime)).url)).toBe(`${MAX_TIMER_MS}`)
     })
 
     test('refuses a request with too little time before any work', async () => {
@@ -86,7 +87,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
         return text((await once(outgoing, 'response'))[0])
       }
       expect(await post(within(700).headers)).toBe('700 [1,2]')
-      expect(await post()).toBe('Infinity [1,2]')
+      expect(await post()).toBe(`${MAX_TIMER_MS} [1,2]`)
       expect(await post(within(900).headers)).toBe('900 [1,2]')
       expect(sockets.size).toBe(1)
     })
@@ -125,9 +126,9 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
         later = answered.then(timeLeft)
         return { body: `${detached(timeLeft)}` }
       })
-      expect(await read(url, within(500))).toBe('Infinity')
+      expect(await read(url, within(500))).toBe(`${MAX_TIMER_MS}`)
       answered.open()
-      expect(await later).toBe(Infinity)
+      expect(await later).toBe(MAX_TIMER_MS)
     })
   })
 
@@ -337,7 +338,7 @@ describe.each(FRAMEWORKS)('$name', ({ serve }) => {
       await clock.advance(100)
       expect((await shed).status).toBe(503)
       done.open(undefined)
-      expect(await served).toBe('Infinity')
+      expect(await served).toBe(`${MAX_TIMER_MS}`)
       expect([snapshot().active, routeSnapshot().active]).toEqual([0, 0])
     })
   })

@@ -14,6 +14,7 @@ import { describe, expect, test, vi } from 'vitest'
 import { serve as listen } from '../../test/support/http.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
+import { MAX_TIMER_MS } from '../base/clock.ts'
 import * as forFastify from '../fastify.ts'
 import * as forHono from '../hono.ts'
 import { createFetch, timeLeft } from '../index.ts'
@@ -270,7 +271,7 @@ describe.each(Object.entries(frameworks))('%s', (_, makeListener) => {
     const { post } = await serve(() => ({ body: `${timeLeft()}` }))
     const headers = { 'request-timeout-ms': '50000' }
     expect(Number(await (await post({ headers, key: null })).text())).toBeLessThan(50_001)
-    expect(await (await post({ headers })).text()).toBe('Infinity')
+    expect(await (await post({ headers })).text()).toBe(`${MAX_TIMER_MS}`)
   })
 
   test('the response is recorded before any of it is sent', async () => {

@@ -1,5 +1,6 @@
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
+import { MAX_TIMER_MS } from '../base/clock.ts'
 import { policy, timeLeft, withDeadline } from '../index.ts'
 import { VirtualClock } from '../lab/virtual-clock.ts'
 import { scopes } from '../scope/context.ts'
@@ -137,7 +138,7 @@ describe('inside a request', () => {
     const { signal } = scope
     scope.countWrite({ safety: 'unsafe' })
     await clock.advance(200)
-    expect([scopes.run(scope, timeLeft), signal.aborted]).toEqual([Infinity, false])
+    expect([scopes.run(scope, timeLeft), signal.aborted]).toEqual([MAX_TIMER_MS, false])
     scope.countWrite({ safety: 'unsafe' }, -1)
     expect([scopes.run(scope, timeLeft), signal.reason.name]).toEqual([0, 'TimeoutError'])
   })
@@ -150,7 +151,7 @@ describe('inside a request', () => {
     const attempts = () => clock.run(scopes.run(scope, () => retry(fail).catch((error) => error.attempts)))
     expect(await attempts()).toBe(1)
     scopes.run(scope, () => withDeadline(50, liftDeadline))
-    expect([scopes.run(scope, timeLeft), await attempts()]).toEqual([Infinity, 3])
+    expect([scopes.run(scope, timeLeft), await attempts()]).toEqual([MAX_TIMER_MS, 3])
   })
 
   test('outside one, the helpers do no harm', () => {

@@ -3,6 +3,7 @@ import { expect, test, vi } from 'vitest'
 import { serve } from '../../test/support/http.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
+import { MAX_TIMER_MS } from '../base/clock.ts'
 import { timeLeft, withDeadline } from '../index.ts'
 import { guard } from '../node.ts'
 import { flushStore, listUnknown, memoryStore, resolveUnknown, runOnce } from '../stores.ts'
@@ -167,7 +168,7 @@ test("in a guarded request, the caller's deadline stops applying once the key is
   const { once } = setUp()
   const guarded = guard()
   const { url } = await serve((req, res) => guarded(req, res, async () => res.end(await once(() => `${timeLeft()}`))))
-  expect(await (await fetch(url, { headers: { 'request-timeout-ms': '50000' } })).text()).toBe('Infinity')
+  expect(await (await fetch(url, { headers: { 'request-timeout-ms': '50000' } })).text()).toBe(`${MAX_TIMER_MS}`)
 })
 
 test('every claim that a stalled store takes late is given back, however many there are', async () => {

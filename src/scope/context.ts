@@ -1,5 +1,5 @@
 import { checkWork } from '../base/check.ts'
-import { systemClock } from '../base/clock.ts'
+import { systemClock, timerMs } from '../base/clock.ts'
 import { createStorage } from '../base/platform.ts'
 import { Scope, type Scoped } from './scope.ts'
 
@@ -39,8 +39,8 @@ export function withDeadline<T>(ms: number, run: () => T): T {
  */
 export const detached = <T>(run: () => T): T => runIn(undefined, run)
 
-/** Milliseconds until the surrounding deadline, or `Infinity` if there is none. */
+/** Whole milliseconds until the surrounding deadline. With none, it is the longest delay that timers accept. */
 export function timeLeft(): number {
   const scope = currentScope()
-  return scope ? Math.max(0, scope.deadlineOn(scope.clock) - scope.clock.now()) : Infinity
+  return timerMs(scope ? scope.deadlineOn(scope.clock) - scope.clock.now() : Infinity)
 }

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest'
 import { collectUntil, hang, refused, settled, setUp, status } from '../../test/support/engine.ts'
+import { MAX_TIMER_MS } from '../base/clock.ts'
 import { detached, retry, timeLeft, withDeadline, withoutRetries } from '../index.ts'
 import { currentScope } from './context.ts'
 
@@ -118,7 +119,15 @@ describe('deadlines', () => {
     expect(await run(retry(() => inner.retry(({ remainingMs }) => remainingMs)))).toBe(500)
     expect(await run(retry(() => withDeadline(9000, timeLeft)))).toBe(500)
     expect(await run(retry(() => withDeadline(100, timeLeft)))).toBe(100)
-    expect(await run(retry(() => detached(timeLeft)))).toBe(Infinity)
+    expect(await run(retry(() => detached(timeLeft)))).toBe(MAX_TIMER_MS)
+  })
+
+  test('the time left is a number that any timer accepts', async () => {
+    const { retry, once, run } = setUp()
+    const times = [timeLeft(), withDeadline(1e12, timeLeft), await run(once(({ remainingMs }) => remainingMs))]
+    expect(times).toEqual(Array(3).fill(2 ** 31 - 1))
+    expect(await run(retry(() => [withDeadline(99.7, timeLeft), withDeadline(-5, timeLeft)]))).toEqual([100, 0])
+    expect(AbortSignal.timeout(timeLeft()).aborted).toBe(false)
   })
 
   test('one that has passed starts nothing', async () => {
@@ -141,7 +150,7 @@ describe('deadlines', () => {
   test('work that a finished call left running is free of its deadline', async () => {
     const { retry, run, clock } = setUp({ deadlineMs: 100 })
     const { later } = await run(retry(() => ({ later: clock.sleep(500).then(timeLeft) })))
-    expect(await run(later)).toBe(Infinity)
+    expect(await run(later)).toBe(MAX_TIMER_MS)
   })
 
   test('a job that starts its next run from inside the last builds no chain', async () => {

@@ -3,6 +3,7 @@ import type { Settings } from '../../engine/options.ts'
 import type { Attempt, CallEnd, Meaning, Work } from '../../engine/work.ts'
 import { classifyError } from '../../failures/classify-error.ts'
 import { failAttempt, meaningOfStatus, unproven } from '../../failures/judge.ts'
+import { markUnknown } from '../../failures/outcome.ts'
 import { errorOf } from '../../failures/retry-error.ts'
 import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from '../../http/headers.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
@@ -17,7 +18,7 @@ import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
 
 // A property, since a WeakMap with every recent response in it slows garbage collection.
-const REPORT = Symbol('stormless report')
+const REPORT = Symbol.for('stormless report')
 
 /**
  * How a response from `createFetch` was reached: its attempts and waits, and why retrying stopped.
@@ -107,6 +108,7 @@ export class FetchWork implements Work<Response> {
     const { input, signal } = this.#request
     this.#stream?.finish(false)
     Reflect.set(response, REPORT, end.report())
+    if (end.failure?.outcome === 'unknown') markUnknown(response)
     watchBody(response, { controller: this.#controller as AbortController, input, signal }, end, this.#settings.clock)
     this.#resolve(response)
   }

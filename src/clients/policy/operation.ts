@@ -1,4 +1,5 @@
 import { checkWork } from '../../base/check.ts'
+import { timerMs } from '../../base/clock.ts'
 import { randomId, storageFollowsAwait } from '../../base/platform.ts'
 import { writesBegun } from '../../engine/attempt.ts'
 import type { RetryOn } from '../../engine/options.ts'
@@ -16,7 +17,7 @@ export interface AttemptContext {
   readonly attempt: number
   /** Aborts when this attempt times out or the call is cancelled. Never after a success. */
   readonly signal: AbortSignal
-  /** The time that this attempt has left. */
+  /** The time that this attempt has left, as a whole number that any timer accepts. */
   readonly remainingMs: number
   /** A random key that is the same on every attempt of this call. */
   readonly idempotencyKey: string
@@ -41,7 +42,7 @@ class LazyContext<T> implements AttemptContext {
   }
 
   get remainingMs(): number {
-    return this.#source.remainingMs
+    return timerMs(this.#source.remainingMs)
   }
 
   get idempotencyKey(): string {

@@ -38,7 +38,7 @@ describe('results', () => {
   test('its message names the code behind "fetch failed"', async () => {
     const { retry, scripted, run } = setUp()
     const { message } = await run(retry(scripted(new TypeError('fetch failed', { cause: refused() }))))
-    expect(message).toMatch(/Last error: fetch failed \(ECONNREFUSED\)$/)
+    expect(message).toMatch(/Last error: ECONNREFUSED$/)
   })
 
   test.each([

@@ -6,6 +6,7 @@ import express from 'express'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { serve } from '../../../test/support/http.ts'
 import { latch } from '../../../test/support/waiting.ts'
+import { MAX_TIMER_MS } from '../../base/clock.ts'
 import { timeLeft, withDeadline } from '../../index.ts'
 import { guard, idempotency } from '../../node.ts'
 import { memoryStore } from '../../stores.ts'
@@ -55,7 +56,7 @@ test.each([
   outgoing.end()
   await once(server, 'request')
   outgoing.destroy()
-  expect([await left, snapshot().active]).toEqual([Infinity, 0])
+  expect([await left, snapshot().active]).toEqual([MAX_TIMER_MS, 0])
 })
 
 test('a slot is freed soon after the client leaves a piped stream that has not begun', async () => {
@@ -79,12 +80,12 @@ test('a WebSocket that is routed like a request keeps no slot and no deadline', 
   const outgoing = request(url, { headers: { connection: 'Upgrade', upgrade: 'websocket' } }).end()
   const [{ headers }, socket] = await once(outgoing, 'upgrade')
   socket.destroy()
-  expect([headers.left, snapshot().active]).toEqual(['Infinity', 0])
+  expect([headers.left, snapshot().active]).toEqual([`${MAX_TIMER_MS}`, 0])
 })
 
 test('a request inherits nothing from the context that the server was started in', async () => {
   const { url } = await withDeadline(0, () => guarded({}, (_req, res) => res.end(`${timeLeft()}`)))
-  expect(await (await fetch(url)).text()).toBe('Infinity')
+  expect(await (await fetch(url)).text()).toBe(`${MAX_TIMER_MS}`)
 })
 
 test.each(['before', 'after'])('works in a sub-application, with compression mounted %s it', async (order) => {

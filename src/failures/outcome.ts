@@ -1,0 +1,42 @@
+import { type Outcome, worstOutcome } from '../scope/failure.ts'
+import { classifyError } from './classify-error.ts'
+import { statusFailure } from './classify-status.ts'
+import { causesOf, type ErrorLike } from './error-like.ts'
+import { RetryError } from './retry-error.ts'
+import { answerOf } from './vendors.ts'
+
+const OUTCOME = 'stormless-outcome'
+
+/**
+ * What became of work that failed, from the error that it threw, however that is wrapped, or from its `Response`.
+ * Whatever cannot be proved is `unknown`: the work may have taken effect.
+ *
+ * @example
+ * catch (error) { if (outcomeOf(error) === 'unknown') await reconcile(order) }
+ */
+export function outcomeOf(failed: unknown): Outcome {
+  const errors = causesOf(failed)
+  const giveUp = errors.find((error) => error instanceof RetryError)
+  if (giveUp) return giveUp.outcome
+  // A wrapper's status may be one that it made up, so the worst counts.
+  const outcomes = errors.flatMap((error) => provenBy(error) ?? [])
+  return outcomes.length > 0 ? outcomes.reduce(worstOutcome) : 'unknown'
+}
+
+function provenBy(error: ErrorLike): Outcome | undefined {
+  const answer = answerOf(error)
+  if (!answer) return classifyError(error)?.outcome
+  const { status, header } = answer
+  return status < 400 || header(OUTCOME) === 'unknown' ? 'unknown' : statusFailure(status, header).outcome
+}
+
+/**
+ * Notes on a call's last response that an attempt may have taken effect, where its status would say otherwise.
+ * It is a header because that is all that axios and the SDKs copy to their errors.
+ */
+export function markUnknown(response: Response): void {
+  if (outcomeOf(response) === 'unknown') return
+  const headers = new Headers(response.headers)
+  headers.set(OUTCOME, 'unknown')
+  Object.defineProperty(response, 'headers', { value: headers })
+}
