@@ -40,6 +40,13 @@ describe('opening', () => {
     expect(results.filter((result) => result === 'ok')).toHaveLength(2000)
   })
 
+  test('a success counts even if a call inside it gave up', async () => {
+    const { retry, scripted, run, clock, snapshot } = await opened()
+    const cache = setUp({ clock, deadlineMs: 50 })
+    await run(retry(() => cache.retry(scripted(refused())).catch(() => 'fallback')))
+    expect(snapshot().breaker).toBe('closed')
+  })
+
   test.each([
     ['429', status(429)],
     ['an Overloaded answer', status(503, { overloaded: 'true' })],
