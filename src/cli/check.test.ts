@@ -31,7 +31,7 @@ routes:
   - { exact: /old, upstream: legacy, attempts: 3 }
 `
 
-const NGINX = `upstream resilient { server flaky:8080; server orders-v1:8080; keepalive 8; }
+const NGINX = `upstream resilient { server flaky:8080; server orders-v1:8080; keepalive_requests 8; }
 location /resilient/ { proxy_next_upstream error http_503 non_idempotent; proxy_pass http://resilient/; }
 `
 
@@ -41,7 +41,7 @@ test("shows each route's effective policy and worst-case load, and no secret", (
   expect(stdout).toContain(`/orders/… → orders
     deadline    2 s
     attempts    5, backoff 500 ms doubling to 5 s, layer nearest
-    retries on  error, timeout, 408, 429, 502, 503, 504, 529
+    retries on  error, timeout, 408, 429, 502, 503, 504, 520, 521, 522, 523, 524, 529
     writes      a POST or PATCH is resent only if it never left
     worst case  1.2× load in a lasting outage, plus a reserve of 60 retries, plus failovers to healthy servers`)
   expect(stdout).toMatch(/\/old → legacy.*worst case {2}3× load.*Hazards\n {2}- legacy has no budget/s)
@@ -51,7 +51,7 @@ test("shows each route's effective policy and worst-case load, and no secret", (
 test('shows what changes for an nginx file, and its hazards', () => {
   const { stdout } = check(writeFiles({ 'nginx.conf': NGINX }), '--listen', '9000')
   expect(stdout).toContain('127.0.0.1:9000')
-  expect(stdout).toMatch(/Differences from nginx\n.*may try one again.*no effect here\n {2}keepalive\n/s)
+  expect(stdout).toMatch(/Differences from nginx\n.*may try one again.*no effect here\n {2}keepalive_requests\n/s)
   expect(stdout).toMatch(/- non_idempotent lets nginx run a POST twice.*\n.*nginx\.conf:2/)
 })
 
@@ -62,10 +62,10 @@ test('prints YAML that loads as the same configuration', () => {
 })
 
 test('a bad file gets its name, line and cause, and exit status 2', () => {
-  const file = writeFiles({ 'nginx.conf': `${NGINX}deny all;` })
+  const file = writeFiles({ 'nginx.conf': `${NGINX}auth_basic staff;` })
   expect(check(file)).toEqual({
     status: 2,
     stdout: '',
-    stderr: expect.stringContaining(`${file}:3: "deny" is not supported`),
+    stderr: expect.stringContaining(`${file}:3: "auth_basic" is not supported`),
   })
 })

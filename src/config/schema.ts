@@ -69,6 +69,7 @@ const upstream = v.strictObject({
   budget: v.optional(v.union([disabled, numbersBy(BUDGET_RULES)])),
   breaker: v.optional(v.union([disabled, numbersBy(BREAKER_RULES)])),
   connectTimeoutMs: v.optional(milliseconds),
+  keepAliveMs: v.optional(wholeNumber(0, 2 ** 31 - 1), 4_000),
   dnsRefreshMs: v.optional(milliseconds, 5_000),
   tls: v.nullish(upstreamTls, {}),
 })

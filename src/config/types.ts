@@ -78,6 +78,8 @@ export interface UpstreamConfig {
   breaker?: false | { failures?: number; holdMs?: number; cooldownMs?: number }
   /** Absent: 2 000 with several replicas, otherwise only the deadline. Running out is a `timeout` that sent nothing. */
   connectTimeoutMs?: number
+  /** The longest that an idle connection is kept for reuse; 0 for never. Less if its server closes sooner. Default 4 000. */
+  keepAliveMs: number
   /** How often the servers' names are resolved again. Each address is a replica. Default 5 000. */
   dnsRefreshMs: number
   /** For `https:` servers. */

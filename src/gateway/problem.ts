@@ -47,7 +47,7 @@ const BY_CODE: [RegExp, Problem][] = [
   [/^E(HOST|NET)(UNREACH|DOWN)$/, problem(502, 'destination_ip_unroutable', 'The upstream cannot be reached.')],
   [/^(ERR_SSL_|EPROTO$)/, problem(502, 'tls_protocol_error', 'The TLS handshake with the upstream failed.')],
   [/CERT|SIGNATURE/, problem(502, 'tls_certificate_error', "The upstream's certificate was not accepted.")],
-  [/^(HPE_|HTTPParserError|UND_ERR_HEADERS_OVERFLOW)/, BAD_ANSWER],
+  [/^ERR_BAD_RESPONSE$/, BAD_ANSWER],
 ]
 
 const comeBackIn = (ms: number) => [RETRY_AFTER, String(Math.max(1, Math.ceil(ms / 1000)))]

@@ -15,6 +15,19 @@ test.each([
   expect(translate(location).routes[0].bufferRequests).toBe(buffered)
 })
 
-test('an unknown proxy_http_version is refused', () => {
+test.each([
+  ['', '', 0],
+  ['keepalive 0;', '', 0],
+  ['keepalive 32 local;', '', 60_000],
+  ['keepalive 8; keepalive_timeout 3s;', 'proxy_http_version 1.1; proxy_set_header Connection "";', 3000],
+  ['keepalive 8;', 'proxy_http_version 1.0;', 0],
+  ['keepalive 8;', 'proxy_set_header Connection close;', 0],
+  ['keepalive 8;', 'proxy_set_header Connection $connection_upgrade;', 0],
+])('with %j and %j, connections are kept for %i ms', (upstream, location, ms) => {
+  expect(translate(location, upstream).upstreams.app.keepAliveMs).toBe(ms)
+})
+
+test('an unknown proxy_http_version or keepalive is refused', () => {
+  expect(() => translate('', 'keepalive 8 global;')).toThrow('must be "local"')
   expect(() => translate('proxy_http_version 3;')).toThrow('must be 1.0, 1.1 or 2')
 })

@@ -58,6 +58,7 @@ define(
   proxy_ssl_certificate_key proxy_ssl_name proxy_ssl_server_name proxy_ssl_trusted_certificate proxy_ssl_verify`,
 )
 
+define(['upstream'], 'keepalive:1-2 keepalive_timeout')
 define(ANY, 'proxy_http_version proxy_request_buffering')
 
 const tuning = { dropped: true } as const
@@ -70,7 +71,7 @@ define(
 define(['events'], 'accept_mutex accept_mutex_delay multi_accept use', tuning)
 define(['main', ...ANY], 'error_log:1-2*', tuning)
 define(['location'], 'keepalive_timeout:1-2', tuning)
-define(['upstream'], 'keepalive keepalive_requests keepalive_time keepalive_timeout zone:1-2', tuning)
+define(['upstream'], 'keepalive_requests keepalive_time zone:1-2', tuning)
 define(
   ['http'],
   `log_format:2-99* map_hash_bucket_size map_hash_max_size server_names_hash_bucket_size server_names_hash_max_size

@@ -19,8 +19,8 @@ import { Upstreams } from './upstreams.ts'
 const MAX_EXPANDED_CHARACTERS = 16 * 1024 * 1024
 
 const ALWAYS = [
-  'bodies stream in both directions, and a request body over 1 MiB is not sent a second time',
-  'upstreams get HTTP/1.1 on kept-alive connections, with Request-Timeout-Ms and, on a retry, Request-Attempt',
+  'responses stream at the pace of their client, and are not buffered',
+  'upstreams get HTTP/1.1, with Request-Timeout-Ms and, on a retry, Request-Attempt',
   'error pages are problem+json, and there is no Server header',
   'X-Accel-* headers are hidden but not obeyed',
 ]

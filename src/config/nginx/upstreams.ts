@@ -3,6 +3,7 @@ import { fail, formatPlace } from '../error.ts'
 import type { UpstreamInput } from '../schema.ts'
 import type { Block } from './block.ts'
 import type { Blockers } from './blockers.ts'
+import { closesConnections, keepAliveMs } from './connections.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 import { count, time } from './units.ts'
@@ -43,10 +44,10 @@ interface UpstreamMember {
   backup?: true
 }
 
-/** nginx sets TLS and the connect timeout on a location, so one of its upstreams may become several of ours. */
+/** nginx sets how to connect on a location, so one of its upstreams may become several of ours. */
 export class Upstreams {
   readonly used = new Map<string, { upstream: UpstreamInput; directive: Directive }>()
-  readonly #groups = new Map<string, { members: UpstreamMember[]; directive: Directive }>()
+  readonly #groups = new Map<string, { members: UpstreamMember[]; keepAliveMs: number; directive: Directive }>()
   readonly #names = new Map<string, string>()
   readonly #notes: Notes
   readonly #directory: string
@@ -62,7 +63,8 @@ export class Upstreams {
       if (earlier) fail(directive, `the upstream "${name}" is already defined at ${formatPlace(earlier.directive)}`)
       const servers = group.own('server')
       if (servers.length === 0) fail(directive, `the upstream "${name}" has no server`)
-      this.#groups.set(name, { members: blockers.each(servers, (server) => member(server, notes)), directive })
+      const members = blockers.each(servers, (server) => member(server, notes))
+      this.#groups.set(name, { members, keepAliveMs: blockers.attempt(() => keepAliveMs(group)) ?? 0, directive })
       if (servers.length > 1 && servers.some(({ args }) => !args.includes('max_fails=0')))
         notes.add('hazard', directive, BLACKOUT)
     })
@@ -79,6 +81,7 @@ export class Upstreams {
     const connect = scope.one('proxy_connect_timeout')
     const settings = {
       connectTimeoutMs: connect && time(connect),
+      keepAliveMs: closesConnections(scope) ? 0 : (group?.keepAliveMs ?? 0),
       tls: scheme === 'https' ? this.#tls(target, scope) : undefined,
     }
     const key = JSON.stringify([authority, settings])

@@ -49,7 +49,7 @@ describe('as one hop of a chain', () => {
     const received = server.requests[0].headers
     expect(Number(received['request-timeout-ms'])).toBeLessThanOrEqual(most)
     expect(Number(received['request-timeout-ms'])).toBeGreaterThan(most - 6000)
-    expect(received['grpc-timeout']).toBeUndefined()
+    expect(received['grpc-timeout']).toBe(headers['grpc-timeout'] && `${received['request-timeout-ms']}m`)
   })
 
   test('callers with no time get 504, and open no breaker', async () => {

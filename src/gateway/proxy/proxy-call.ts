@@ -7,6 +7,8 @@ import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
 import { invitesRetry, writeVerdict } from '../../failures/advice.ts'
 import { classifyError } from '../../failures/classify-error.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
+import { REQUEST_TIMEOUT } from '../../http/headers.ts'
+import { timeoutAliases } from '../../http/incoming.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
 import type { Permit } from '../../limits/queue.ts'
 import { BROKEN, type Reason } from '../../scope/failure.ts'
@@ -18,7 +20,7 @@ import type { Upload } from '../server/upload.ts'
 import { CallerScope } from './caller-scope.ts'
 import { isRetried, meaningOnRoute, routeSafety } from './policy.ts'
 import type { Recipient, Source } from './recipient.ts'
-import type { Outbound, Sender, Transport } from './transport.ts'
+import { INVALID_REQUEST, type Outbound, type Sender, type Transport } from './transport.ts'
 
 /** What the rules of retrying need to know of a client's request. */
 export interface ProxiedRequest {
@@ -34,9 +36,6 @@ export interface ProxiedRequest {
   readonly receivedAt: number
   readonly upload?: Upload
 }
-
-/** undici would not send what the client sent, which is no fault of the upstream's. */
-const CLIENT_FAULT = /^UND_ERR_(INVALID_ARG|REQ_CONTENT_LENGTH_MISMATCH)$/
 
 /** One request, as the work of one call. It does no I/O of its own. */
 export class ProxyCall implements Work<Outbound>, Sender, Source {
@@ -96,12 +95,19 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   }
 
   send(attempt: Attempt<Outbound>): void {
-    const { retryWindowMs } = this.#request.route
+    const { route, header } = this.#request
+    const { retryWindowMs } = route
     if (attempt.number === 1 && retryWindowMs !== undefined) this.#retriesUntil = this.#now + retryWindowMs
     if (this.#lingering) this.#outbound?.abort()
     this.#stopLingering()
     const headers: HeaderList = []
-    writeAttemptHeaders(attempt, (name, value) => headers.push(name, value), this.#timeToTell(attempt))
+    const tell = (name: string, value: string) => {
+      headers.push(name, value)
+      if (name !== REQUEST_TIMEOUT) return
+      for (const [alias, text] of timeoutAliases(header, value))
+        if (!(alias in route.requestHeaders)) headers.push(alias, text)
+    }
+    writeAttemptHeaders(attempt, tell, this.#timeToTell(attempt))
     this.#attempt = attempt
     this.#outbound = this.#transport(attempt, this)
     this.#outbound.start(headers)
@@ -122,7 +128,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
 
   onFailure(error: NodeJS.ErrnoException): void {
     if (this.#attempt.abandoned) return this.#failLate(connectionProblem(error, 'unknown'))
-    if (CLIENT_FAULT.test(error.code ?? '')) {
+    if (error.code === INVALID_REQUEST) {
       this.cancel()
       return this.#recipient.fail({ ...MALFORMED, outcome: this.call.outcome })
     }

@@ -4,6 +4,9 @@ import type { HeaderList } from '../header-list.ts'
 import type { Head } from '../routing/response-headers.ts'
 import type { Recipient } from './recipient.ts'
 
+/** The code of a failure that is the client's fault: what it sent cannot be put into a request. */
+export const INVALID_REQUEST = 'ERR_INVALID_REQUEST'
+
 /** Makes the request for an attempt, to the attempt's replica. Nothing is sent yet. */
 export type Transport = (attempt: Attempt<Outbound>, sender: Sender) => Outbound
 

@@ -57,7 +57,7 @@ describe('rateLimit', () => {
     const held = ask(gateway, '/held', { method: 'POST', body: 'order' })
     await expect.poll(ahead, { timeout: 10_000 }).toBe('3')
     left.destroy()
-    await until(() => gateway.accesses.some(({ request }) => request.path === '/left'))
+    await until(() => expect(gateway.accesses.map(({ request }) => request.path)).toContain('/left'))
     await gateway.clock.advance(1999)
     expect(paths).toEqual(['/first'])
     await gateway.clock.advance(1)

@@ -1,6 +1,7 @@
 import type { RouteHeaders } from '../../config/types.ts'
 import { type HeaderList, HOP_HEADERS, lowerName, namedInConnection, withoutHeaders } from '../header-list.ts'
 import type { Inbound } from '../server/inbound.ts'
+import type { RawHead } from '../upstream/response-parser.ts'
 import { compileTemplate } from './variables.ts'
 
 /** The start of a response. */
@@ -21,42 +22,20 @@ const PRINTABLE = /^[ -~]*$/
 /** These have no body, whatever their headers say. */
 export const isBodiless = (status: number) => status === 204 || status === 304
 
-/** The pieces of a head are nearly always views of one read, which is quicker to decode at once. */
-export function toStrings(raw: readonly Buffer[]): HeaderList {
-  const [first] = raw
-  const last = raw.at(-1)
-  if (!first || !last) return []
-  const { buffer, byteOffset: start } = first
-  const end = last.byteOffset + last.length
-  const text = last.buffer === buffer && end > start ? Buffer.from(buffer, start, end - start).toString('latin1') : ''
-  return raw.map((bytes) => {
-    const from = bytes.byteOffset - start
-    const to = from + bytes.length
-    return bytes.buffer === buffer && from >= 0 && to <= text.length ? text.slice(from, to) : bytes.toString('latin1')
-  })
-}
-
 /** Reads an upstream's head, leaving out what belongs to its connection. */
-export function readHead(status: number, raw: readonly Buffer[], reason = ''): Head {
-  let headers: HeaderList = []
-  let length: number | undefined
+export function readHead({ status, reason, fields, length, connection }: RawHead): Head {
+  const ownHop = namedInConnection(connection)
+  const headers: HeaderList = []
   let trailer: string | undefined
-  let connection: string | undefined
-  const fields = toStrings(raw)
   for (let index = 0; index < fields.length; index += 2) {
     const spelling = fields[index] as string
     const name = lowerName(spelling)
     const value = fields[index + 1] as string
-    if (!HOP_HEADERS.has(name)) headers.push(spelling, value)
-    else if (name === 'content-length') length = isBodiless(status) ? undefined : Number(value)
+    if (!HOP_HEADERS.has(name) && !ownHop?.includes(name)) headers.push(spelling, value)
     else if (name === 'trailer') trailer = value
-    else if (name === 'connection') connection = connection ? `${connection},${value}` : value
   }
-  const ownHop = namedInConnection(connection)
-  if (ownHop) headers = withoutHeaders(headers, (name) => ownHop.includes(name))
-  // undici has decoded it as UTF-8, so other bytes cannot be passed on as they came.
   const statusText = reason && PRINTABLE.test(reason) ? reason : undefined
-  return { status, statusText, headers, length, trailer }
+  return { status, statusText, headers, length: isBodiless(status) ? undefined : length, trailer }
 }
 
 /** Gives the headers for a response of the route, leaving those of `head` as they are. */

@@ -1,53 +1,22 @@
-import { connect as connectTcp, isIP, type Socket } from 'node:net'
+import { connect as connectTcp, isIP, type OnReadOpts, type Socket } from 'node:net'
 import { type ConnectionOptions, connect as connectTls } from 'node:tls'
-import { Client } from 'undici'
+import { systemClock } from '../../base/clock.ts'
 import { Replica } from '../../engine/replica.ts'
 import { timedOut } from '../problem.ts'
+import { Connection, type ConnectionOwner } from './connection.ts'
+import { Pool } from './pool.ts'
 
-/** How an upstream's servers are reached. It is read for each new connection, so a reload can change it. */
+/** How an upstream's servers are reached. It is read at each use, so a reload can change it. */
 export interface Dialling {
   readonly tls: ConnectionOptions
   readonly connectTimeoutMs: number
+  readonly keepAliveMs: number
 }
 
-const noop = () => {}
-const MAX_HEAD_BYTES = 64 * 1024
-/** All plain connections read into this and copy out, which costs less than the new buffer that Node takes for each read. */
-const READ_BUFFER = Buffer.allocUnsafeSlow(256 * 1024)
 const TCP_KEEP_ALIVE_MS = 60_000
 
-/** One connection, which undici opens when it is needed and again after it has closed. */
-export class Connection {
-  readonly client: Client
-  readonly generation: number
-  socket: Socket | undefined
-
-  constructor(endpoint: Endpoint, generation: number) {
-    this.generation = generation
-    // The endpoint does the connecting, TLS included, so this origin is never used.
-    this.client = new Client('http://upstream', {
-      headersTimeout: 0,
-      bodyTimeout: 0,
-      maxHeaderSize: MAX_HEAD_BYTES,
-      connect: (_, done) => {
-        // Told of the error, undici would connect again for ever if it were about a certificate's name.
-        this.socket = endpoint.dial((error, socket) => (error ? this.client.destroy(error, noop) : done(null, socket)))
-      },
-    })
-  }
-
-  /** Whatever it has not sent yet, it never will. */
-  destroy(): void {
-    this.client.destroy(null, noop)
-    this.socket?.destroy()
-  }
-}
-
-/**
- * One address of one server. It keeps its own stack of idle connections, since undici's pool searches all of them for
- * each request and cannot give up one that is still connecting.
- */
-export class Endpoint extends Replica {
+/** One address of one server. */
+export class Endpoint extends Replica implements ConnectionOwner {
   /** The `Host` that the server's URL implies. */
   readonly host: string
   readonly #dialling: Dialling
@@ -55,14 +24,16 @@ export class Endpoint extends Replica {
   /** The name that its certificate must have, if it speaks TLS. */
   readonly #secureName: string | undefined
   #session: Buffer | undefined
-  #idle: Connection[] = []
-  #generation = 0
+  readonly #pool: Pool<Connection>
+  /** Those opened since the last `disconnect`. */
+  #current = new WeakSet<Connection>()
 
   /** `address` is what the name in `url` resolved to. */
   constructor(url: string, address: string | undefined, dialling: Dialling) {
     const name = hostnameOf(url)
     super(address && address !== name ? `${url} (${address})` : url)
     this.#dialling = dialling
+    this.#pool = new Pool(dialling, systemClock)
     if (name === undefined) {
       this.host = 'localhost'
       this.#address = { path: url.slice('unix:'.length) }
@@ -74,47 +45,48 @@ export class Endpoint extends Replica {
     this.#address = { host: address ?? name, port: Number(port || (this.#secureName ? 443 : 80)) }
   }
 
-  take(): Connection {
-    return this.#idle.pop() ?? new Connection(this, this.#generation)
+  /** `repeatable`: the request could be sent again if its connection turned out to be closing. */
+  take(repeatable: boolean): Connection {
+    const idle = this.#pool.take(repeatable)
+    if (idle) return idle
+    const connection = new Connection(this)
+    connection.isLast = !this.#pool.wantsMore
+    this.#current.add(connection)
+    return connection
   }
 
-  giveBack(connection: Connection): void {
-    if (connection.generation === this.#generation) this.#idle.push(connection)
-    else connection.client.close(noop)
+  onIdle(connection: Connection, announced: string | undefined): void {
+    if (this.#current.has(connection)) this.#pool.put(connection, announced)
+    else connection.destroy()
+  }
+
+  onDropped(connection: Connection): void {
+    this.#pool.drop(connection)
   }
 
   /** Closes idle connections now, and busy ones when they are done. */
   disconnect(): void {
-    this.#generation++
+    this.#current = new WeakSet()
     this.#session = undefined
-    for (const connection of this.#idle.splice(0)) this.giveBack(connection)
+    this.#pool.close()
   }
 
-  dial(done: (error: Error | undefined, socket: Socket) => void): Socket {
+  dial(onread: OnReadOpts, onConnect: () => void): Socket {
     const { connectTimeoutMs } = this.#dialling
-    const socket = this.#secureName ? this.#dialTls(this.#secureName) : this.#dialTcp()
-    const expire = () => socket.destroy(timedOut(`Connecting took over ${connectTimeoutMs} ms`))
-    const timer = connectTimeoutMs < Infinity ? setTimeout(expire, connectTimeoutMs).unref() : undefined
-    let settled = false
-    const settle = (error?: Error) => {
-      if (settled) return
-      settled = true
-      clearTimeout(timer)
-      done(error, socket)
+    const options = { ...this.#address, onread }
+    const socket = this.#secureName ? this.#dialTls(this.#secureName, options) : connectTcp(options)
+    const connected = this.#secureName ? 'secureConnect' : 'connect'
+    if (connectTimeoutMs < Infinity) {
+      const expire = () => socket.destroy(timedOut(`Connecting took over ${connectTimeoutMs} ms`))
+      const cancel = systemClock.setTimer(expire, connectTimeoutMs, true)
+      socket.once(connected, cancel).once('close', cancel)
     }
-    socket.setNoDelay(true).setKeepAlive(true, TCP_KEEP_ALIVE_MS)
-    return socket.once(this.#secureName ? 'secureConnect' : 'connect', settle).on('error', settle)
+    return socket.setNoDelay(true).setKeepAlive(true, TCP_KEEP_ALIVE_MS).once(connected, onConnect)
   }
 
-  #dialTcp(): Socket {
-    const callback = (length: number) => socket.push(Buffer.from(READ_BUFFER.subarray(0, length)))
-    const socket: Socket = connectTcp({ ...this.#address, onread: { buffer: READ_BUFFER, callback } })
-    return socket
-  }
-
-  #dialTls(name: string): Socket {
+  #dialTls(name: string, where: ConnectionOptions): Socket {
     const servername = isIP(name) ? undefined : name
-    const options = { servername, ...this.#dialling.tls, ...this.#address, session: this.#session }
+    const options = { servername, ...this.#dialling.tls, ...where, session: this.#session }
     return connectTls({ ...options, ALPNProtocols: ['http/1.1'] }).on('session', (session) => {
       this.#session = session
     })

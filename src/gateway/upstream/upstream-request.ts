@@ -1,34 +1,34 @@
 import type { Duplex } from 'node:stream'
-import type { Dispatcher } from 'undici'
 import { Timer } from '../../base/timer.ts'
+import { requestSafety } from '../../http/outgoing.ts'
 import type { HeaderList } from '../header-list.ts'
 import { connectionProblem } from '../problem.ts'
 import type { Exchange } from '../proxy/exchange.ts'
 import type { Recipient } from '../proxy/recipient.ts'
 import type { Outbound, Sender } from '../proxy/transport.ts'
-import { type Head, isBodiless, readHead, toStrings } from '../routing/response-headers.ts'
-import type { Connection, Endpoint } from './endpoint.ts'
+import { type Head, readHead } from '../routing/response-headers.ts'
+import type { Connection, ResponseHandler } from './connection.ts'
+import type { Endpoint } from './endpoint.ts'
+import type { RawHead } from './response-parser.ts'
 
 /** How much of an answer is read while no one takes it. A small one that is dropped leaves its connection usable. */
 const HELD_BYTES = 64 * 1024
 const DRAIN_MS = 1000
 
 /** One request on one connection to an upstream. */
-export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
+export class UpstreamRequest implements Outbound, ResponseHandler {
   readonly #timer = new Timer(this)
   head: Head | undefined
+  unsent = true
   readonly #exchange: Exchange
   readonly #endpoint: Endpoint
   readonly #sender: Sender
   /** Set until the request is over. */
   #connection: Connection | undefined
-  #abort: ((error: Error) => void) | undefined
-  #resume: (() => void) | undefined
   #recipient: Recipient | undefined
   #held: Buffer[] | undefined
   #heldBytes = 0
   #discarded = false
-  #written = false
   #trailers: HeaderList | undefined
   #error: Error | undefined
   #upgraded: Duplex | undefined
@@ -39,28 +39,23 @@ export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
     this.#sender = sender
   }
 
-  get unsent(): boolean {
-    return !this.#abort
-  }
-
   get isOpen(): boolean {
     return !!this.#connection
   }
 
   get isFlushed(): boolean {
-    return this.#written && this.#connection?.socket?.writableLength === 0
+    return !!this.#connection?.isFlushed
   }
 
   start(attemptHeaders: HeaderList): void {
-    const { request, target, host, upload, websocket } = this.#exchange
+    const { request, plan, target, host, upload, websocket } = this.#exchange
     const headers = ['host', host || this.#endpoint.host, ...this.#exchange.headers, ...attemptHeaders]
     const body = upload?.body()
     if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
-    // The endpoint chooses the real `servername`. Any here saves undici from working one out of `Host`.
-    const upgrade = websocket ? 'websocket' : null
-    const options = { method: request.method, path: target, headers, body, upgrade, servername: 'upstream' }
-    this.#connection = this.#endpoint.take()
-    this.#connection.client.dispatch(options, this)
+    const { method } = request
+    const repeatable = !upload && plan.route.attempts !== 1 && requestSafety(method, false) === 'safe'
+    this.#connection = this.#endpoint.take(repeatable)
+    this.#connection.send({ method, path: target, headers, body, upgrade: websocket ? 'websocket' : undefined }, this)
   }
 
   deliver(recipient: Recipient): void {
@@ -70,15 +65,15 @@ export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
     const over = !this.#connection
     this.#recipient = recipient
     recipient.begin(head)
-    for (const chunk of this.#held ?? []) recipient.write(chunk)
+    let wantsMore = true
+    for (const chunk of this.#held ?? []) wantsMore = recipient.write(chunk)
     if (over) recipient.end(this.#trailers)
-    // undici has one parser running at a time, and this may be inside another's callback.
-    else if (this.#held) process.nextTick(() => this.resume())
+    else if (wantsMore && this.#held) this.resume()
     this.#held = undefined
   }
 
   resume(): void {
-    if (this.#connection) this.#resume?.()
+    this.#connection?.resume()
   }
 
   discard(): void {
@@ -93,9 +88,7 @@ export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
   }
 
   abort(): void {
-    const connection = this.#end()
-    if (connection && this.#abort) this.#abort(new Error('The gateway gave up the request'))
-    else connection?.destroy()
+    this.#end()?.destroy()
   }
 
   /** A discarded answer has had long enough to drain. */
@@ -103,28 +96,20 @@ export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
     this.abort()
   }
 
-  onConnect(abort: (error?: Error) => void): void {
-    // undici queues a request again if its connection is closed in certain ways. Repeating is for the engine to decide.
-    if (this.#abort) return abort(Object.assign(new Error('The connection closed'), { code: 'ECONNRESET' }))
-    this.#abort = abort
+  onConnect(): void {
+    this.unsent = false
     this.#sender.onSent()
   }
 
-  onRequestSent(): void {
-    this.#written = true
+  onHead(raw: RawHead): void {
+    this.head = readHead(raw)
+    this.#sender.onHead(this.head)
   }
 
-  onHeaders(status: number, raw: Buffer[], resume: () => void, statusText: string): boolean {
-    if (status < 200) return true
-    this.#resume = resume
-    this.#begin(readHead(status, raw, statusText))
-    return true
-  }
-
-  onUpgrade(status: number, raw: Buffer[] | string[] | null, socket: Duplex): void {
+  onUpgrade(raw: RawHead, socket: Duplex): void {
     this.#end()
     this.#upgraded = socket
-    this.#begin(readHead(status, raw as Buffer[]))
+    this.onHead(raw)
   }
 
   onData(chunk: Buffer): boolean {
@@ -138,29 +123,17 @@ export class UpstreamRequest implements Outbound, Dispatcher.DispatchHandler {
     return fits
   }
 
-  onComplete(trailers: string[] | null): void {
-    // undici takes a reset for the end of a body that has no stated length.
-    const reset = this.head?.length === undefined && this.#connection?.socket?.errored
-    if (reset) return this.onError(reset)
-    const connection = this.#end()
-    if (!connection) return
-    this.#endpoint.giveBack(connection)
-    if (trailers?.length) this.#trailers = toStrings(trailers as unknown as Buffer[])
+  onComplete(trailers: HeaderList): void {
+    this.#end()
+    if (trailers.length > 0) this.#trailers = trailers
     this.#recipient?.end(this.#trailers)
   }
 
   onError(error: Error): void {
-    if (!this.#end()) return
-    // undici misses the body of a 304 that states a length, as it may.
-    if (this.head && isBodiless(this.head.status)) return this.#recipient?.end()
+    this.#end()
     this.#error = error
     if (this.head) this.#recipient?.fail(connectionProblem(error, 'unknown'))
     else this.#sender.onFailure(error)
-  }
-
-  #begin(head: Head): void {
-    this.head = head
-    this.#sender.onHead(head)
   }
 
   #end(): Connection | undefined {

@@ -60,6 +60,10 @@ export class Upstream implements Dialling {
     return connectTimeoutMs(this.#setup.config, this.#replicas.members.length)
   }
 
+  get keepAliveMs(): number {
+    return this.#setup.config.keepAliveMs
+  }
+
   /** Takes effect at once. The promise is for the first look-up of its names. */
   configure(setup: UpstreamSetup): Promise<unknown> {
     const { config, settings } = setup

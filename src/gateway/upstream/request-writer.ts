@@ -1,0 +1,75 @@
+import type { Socket } from 'node:net'
+import type { Readable } from 'node:stream'
+import { findHeader, type HeaderList } from '../header-list.ts'
+
+export interface OutgoingRequest {
+  readonly method: string
+  /** With its query. */
+  readonly path: string
+  /** With `host`, and with `content-length` if the body's is known. */
+  readonly headers: HeaderList
+  readonly body?: Buffer | Readable
+  /** The protocol to ask for. */
+  readonly upgrade?: string
+}
+
+const NOT_IN_PATH = /[^!-~\x80-\xff]/
+const NOT_IN_VALUE = /[^\t -~\x80-\xff]/
+/** Some servers answer 411 to these if they state no length, even with no body. */
+const EXPECTS_BODY = new Set(['POST', 'PUT', 'PATCH', 'QUERY', 'PROPFIND', 'PROPPATCH'])
+/** A body this small leaves in one write with its head. */
+const JOINED_BYTES = 2048
+
+/** Nothing, if a character in it could be read as the end of a line or of the path. */
+export function formatRequestHead(request: OutgoingRequest, isLast: boolean): string | undefined {
+  const { method, path, headers, body, upgrade } = request
+  if (NOT_IN_PATH.test(path)) return undefined
+  let head = `${method} ${path} HTTP/1.1\r\n`
+  for (let index = 0; index < headers.length; index += 2) {
+    const value = headers[index + 1] as string
+    if (NOT_IN_VALUE.test(value)) return undefined
+    head += `${headers[index]}: ${value}\r\n`
+  }
+  if (isChunked(request)) head += 'transfer-encoding: chunked\r\n'
+  else if (!body && EXPECTS_BODY.has(method)) head += 'content-length: 0\r\n'
+  if (upgrade) return `${head}connection: upgrade\r\nupgrade: ${upgrade}\r\n\r\n`
+  return head + (isLast ? 'connection: close\r\n\r\n' : 'connection: keep-alive\r\n\r\n')
+}
+
+const isChunked = ({ body, headers }: OutgoingRequest) => !!body && findHeader(headers, 'content-length') === undefined
+
+/** Calls back once all of it has been given to the socket. Destroying a streamed body stops it short. */
+export function writeRequest(socket: Socket, head: string, request: OutgoingRequest, onWritten: () => void): void {
+  const { body } = request
+  if (!body || (Buffer.isBuffer(body) && body.length <= JOINED_BYTES && !isChunked(request))) {
+    socket.write(body ? head + body.toString('latin1') : head, 'latin1')
+    return onWritten()
+  }
+
+  const chunked = isChunked(request)
+  const write = (chunk: Buffer) => {
+    if (!chunked || chunk.length === 0) return socket.write(chunk)
+    socket.cork()
+    socket.write(`${chunk.length.toString(16)}\r\n`, 'latin1')
+    socket.write(chunk)
+    socket.write('\r\n', 'latin1')
+    socket.uncork()
+    return !socket.writableNeedDrain
+  }
+  const end = () => {
+    if (chunked) socket.write('0\r\n\r\n', 'latin1')
+    onWritten()
+  }
+  socket.write(head, 'latin1')
+  if (Buffer.isBuffer(body)) {
+    write(body)
+    return end()
+  }
+  const resume = () => body.resume()
+  socket.on('drain', resume)
+  body.on('data', (chunk: Buffer) => write(chunk) || body.pause())
+  body.on('end', () => {
+    socket.off('drain', resume)
+    end()
+  })
+}
