@@ -1,40 +1,37 @@
-// One of the other Node proxies: node proxy-peer.js NAME PORT UPSTREAM ROUTES. Each keeps its upstream connections alive.
+// One of the other Node proxies: node proxy-peer.js SETTINGS.json. Each keeps its upstream connections alive.
 import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
 import { Agent, createServer } from 'node:http'
+import { createSecureServer } from 'node:http2'
 
-const [name, port, upstream, routes] = process.argv.slice(2)
-const prefixes = Array.from({ length: Number(routes) }, (_, index) => `/r${index}/`)
+const { name, ports, tls, routes } = JSON.parse(readFileSync(process.argv[2], 'utf8'))
 
-/** For those with no router of their own, the cheapest there is: one look-up of the first segment. */
-function serve(proxy) {
-  const known = new Set(prefixes)
-  const server = createServer((request, response) => {
-    if (known.has(request.url.slice(0, request.url.indexOf('/', 1) + 1))) proxy(request, response)
-    else response.writeHead(404).end()
-  })
-  return once(server.listen(Number(port), '127.0.0.1'), 'listening')
-}
-
+/** Each gives the handlers for one upstream. */
 const PEERS = {
-  async 'http-proxy-3'() {
+  async 'http-proxy-3'(upstream) {
     const { createProxyServer } = await import('http-proxy-3')
     const proxy = createProxyServer({ target: new URL(upstream), agent: new Agent({ keepAlive: true }) })
     proxy.on('error', (_error, _request, response) => response.destroy())
-    await serve((request, response) => proxy.web(request, response))
+    return { request: (...args) => proxy.web(...args), upgrade: (...args) => proxy.ws(...args) }
   },
-  async '@fastify/http-proxy'() {
-    const [{ fastify }, plugin] = await Promise.all([import('fastify'), import('@fastify/http-proxy')])
-    const app = fastify()
-    for (const prefix of prefixes) app.register(plugin.default, { upstream, prefix, rewritePrefix: prefix })
-    await app.listen({ host: '127.0.0.1', port: Number(port) })
-  },
-  async 'fast-proxy'() {
+  async 'fast-proxy'(upstream) {
     const { default: fastProxy } = await import('fast-proxy')
     // undici is the faster of its two clients.
     const { proxy } = fastProxy({ base: upstream, undici: {} })
-    await serve((request, response) => proxy(request, response, request.url))
+    return { request: (request, response) => proxy(request, response, request.url) }
   },
 }
 
-await PEERS[name]()
+const handlers = {}
+for (const upstream of new Set(Object.values(routes))) handlers[upstream] = await PEERS[name](upstream)
+// They have no router of their own, so they get the cheapest there is: one look-up of the first segment.
+const handlersOf = ({ url }) => handlers[routes[url.slice(0, url.indexOf('/', 1) + 1)]]
+
+const pems = { cert: readFileSync(tls.cert), key: readFileSync(tls.key) }
+const servers = { http: createServer(), https: createSecureServer({ ...pems, allowHTTP1: true }) }
+for (const [scheme, server] of Object.entries(servers)) {
+  server.on('request', (request, response) => handlersOf(request).request(request, response))
+  server.on('upgrade', (request, socket, head) => handlersOf(request).upgrade(request, socket, head))
+  await once(server.listen(ports[scheme], '127.0.0.1'), 'listening')
+}
 console.log('listening')
