@@ -9,6 +9,7 @@ import { listen } from '../../test/support/broken-servers.ts'
 import { failureOf } from '../../test/support/failures.ts'
 import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from '../../test/support/postgres.ts'
 import { freePort } from '../../test/support/programs.ts'
+import { sqlLibraries } from '../../test/support/sql-libraries.ts'
 
 const urlOf = (port) => `postgres://postgres@127.0.0.1:${port}/postgres`
 const raise = (code) => `DO $$ BEGIN RAISE EXCEPTION 'no' USING ERRCODE = '${code}'; END $$`
@@ -76,6 +77,36 @@ describe.skipIf(!hasPostgres())('PostgreSQL', () => {
     test('a server that never greets', async () => {
       expect(await failureOf(open(urlOf(await listen(createServer())), 50)('SELECT 1'))).toBe('timeout not-sent')
     })
+  })
+
+  test('Prisma', async () => {
+    async function open(url) {
+      const { db, close } = await sqlLibraries.Prisma(url)
+      onTestFinished(() => void close().catch(ignore))
+      return db
+    }
+    const db = await open(server.url)
+    await db.$executeRawUnsafe('CREATE TABLE charges (name text PRIMARY KEY)')
+    const charge = (on, name) => on.charges.create({ data: { name } })
+    await charge(db, 'taken')
+    expect(await failureOf(charge(db, 'taken'))).toBeUndefined()
+    expect(await failureOf(db.$executeRawUnsafe(raise('40P01')))).toBe('conflict failed')
+
+    const stale = async (tx) => {
+      await tx.charges.findMany()
+      await db.charges.deleteMany()
+      await tx.charges.deleteMany()
+    }
+    expect(
+      await failureOf(db.$transaction(stale, { isolationLevel: 'RepeatableRead', timeout: 50_000, maxWait: 50_000 })),
+    ).toBe('conflict failed')
+
+    expect(await failureOf(charge(await open(urlOf(await freePort())), 'a'))).toBe('error not-sent')
+    expect(await failureOf(charge(await open(urlOf(await cutting())), 'cut'))).toBe('error unknown')
+    const resetting = await listen(createServer((socket) => socket.once('data', () => socket.resetAndDestroy())))
+    expect(await failureOf(charge(await open(urlOf(resetting)), 'a'))).toBe('error unknown')
+    const silent = await open(urlOf(await listen(createServer())))
+    expect(await failureOf(silent.$transaction(async () => {}, { maxWait: 20 }))).toBe('timeout not-sent')
   })
 
   test("pg's own timeouts", async () => {

@@ -75,6 +75,25 @@ for (const [name, [program, ...flags]] of Object.entries(RUNTIMES)) {
       })
     })
 
+    test('a keyless write is sent once when a reused connection breaks, with its type and length', async () => {
+      const seen = []
+      const { url } = await serve(async (request, response) => {
+        if (request.method === 'GET') return response.end()
+        const { 'content-type': type, 'content-length': length } = request.headers
+        seen.push([type?.split(';')[0], length, `${Buffer.concat(await request.toArray())}`])
+        request.socket.destroy()
+      })
+      expect(await run('writeAfterRead', url)).toEqual(Array(4).fill('unknown'))
+      expect(seen).toEqual([
+        // Bun never gives a string a type.
+        [name === 'Bun' ? undefined : 'text/plain', '1', 'a'],
+        ['application/x-www-form-urlencoded', '3', 'a=1'],
+        [undefined, '1', 'a'],
+        // Deno sends an empty Blob in chunks.
+        [undefined, name === 'Deno' ? undefined : '0', ''],
+      ])
+    })
+
     const speaksHttp2 = name === 'Deno' || (name === 'Node' && Number.parseInt(process.versions.node, 10) >= 26)
     test.runIf(speaksHttp2)('the same holds over HTTP/2', async () => {
       const expected = { refused: [2, 2], internalError: [2, 1], cancelled: [2, 1], goAway: [2, 1] }

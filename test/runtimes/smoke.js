@@ -36,3 +36,14 @@ export async function countAttempts({ createFetch, retry }, urls) {
   }
   return counts
 }
+
+/** Sends each kind of body on the connection that a read has left open, and gives the outcomes. */
+export async function writeAfterRead({ createFetch, outcomeOf }, url) {
+  const outcomes = []
+  for (const body of ['a', new URLSearchParams('a=1'), Uint8Array.of(97), undefined]) {
+    await (await fetch(url)).text()
+    await new Promise((resolve) => setTimeout(resolve, 20))
+    outcomes.push(await createFetch()(url, { method: 'POST', body }).catch(outcomeOf))
+  }
+  return outcomes
+}

@@ -13,7 +13,7 @@ import type { Safety } from '../../scope/verdict.ts'
 import { watchBody } from './body-watch.ts'
 import { discardResponse } from './discard.ts'
 import type { FetchInput, Outgoing } from './outgoing.ts'
-import { redirectsAreVisible } from './platform.ts'
+import { preventResend, redirectsAreVisible } from './platform.ts'
 import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
 
@@ -126,6 +126,7 @@ export class FetchWork implements Work<Response> {
     if (method === 'GET' && this.#redirected) sent.body = null
     else if (body instanceof ReplayStream) Object.assign(sent, { body: body.open(), duplex: 'half' })
     else if (body !== undefined) sent.body = body
+    if (this.safety === 'unsafe' && method !== 'GET') preventResend(sent)
     // An injected fetch may hold a policy of its own. The platform's cannot, and a scope would slow its every promise.
     if (fetch) return await scopes.run(attempt, fetch, input, sent)
     // The global is read each time, so that mocks installed later work.

@@ -12,3 +12,6 @@ export function wasRead(body: object): boolean {
     return true
   }
 }
+
+/** A page has no way to. */
+export function preventResend(_init: RequestInit): void {}

@@ -10,3 +10,17 @@ export const pageUrl = (): URL | undefined => undefined
 export const mayStillBeRead = (body: ReadableStream): boolean => isReadable(body as never) !== false
 
 export const wasRead = (body: object): boolean => Readable.isDisturbed(body as never)
+
+/** Bun and Deno send any request again, unseen, when a connection that they reused breaks. This stops them. */
+export function preventResend(init: RequestInit): void {
+  if (process.versions.bun) init.keepalive = false
+  if (!process.versions.deno || init.body instanceof Blob || init.body instanceof ReadableStream) return
+  // Deno resends only a body that it holds in one piece, and a Blob is streamed, with its length.
+  const { body } = init
+  if (body instanceof URLSearchParams) {
+    init.body = new Blob([`${body}`], { type: 'application/x-www-form-urlencoded;charset=UTF-8' })
+  } else
+    init.body = new Blob([(body ?? '') as BlobPart], {
+      type: typeof body === 'string' ? 'text/plain;charset=UTF-8' : '',
+    })
+}

@@ -74,6 +74,12 @@ export class ReplayStream {
     const stream = new ReadableStream({ pull, cancel }, { highWaterMark: 0 })
     // Node's fetch tees the body and never reads one branch, which would hold all of it. Ours keep only the copy.
     stream.tee = () => [this.#reader(generation), this.#reader(generation)]
+    // node-fetch knows no web streams, and would send "[object ReadableStream]".
+    stream.toString = () => {
+      throw new TypeError(
+        'The fetch given to createFetch cannot send a streamed body. Give it bytes, or use the global fetch',
+      )
+    }
     return stream
   }
 

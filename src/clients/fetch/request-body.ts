@@ -7,14 +7,21 @@ export type Body = NonNullable<RequestInit['body']> | AsyncIterable<Uint8Array |
 // Bun and Deno do not say whether a web stream has been read, so we remember those that we took.
 const taken = new WeakSet<object>()
 
+const notABody = (text: string) =>
+  new TypeError(`The body would be sent as the text "${text}". Give a string, bytes, a stream or the global FormData`)
+
 /** The body in a form that gives the same bytes on every attempt, whatever the caller does with it afterwards. */
 export function freezeBody(body: Body, maxReplayBytes: number): BodyInit | ReplayStream {
   if (typeof body === 'string') return body
   if (body instanceof ArrayBuffer || ArrayBuffer.isView(body)) return copyBytes(body)
   if (body instanceof URLSearchParams) return new URLSearchParams(body)
-  // By tag, since undici's own FormData is another class.
-  if (Object.prototype.toString.call(body) === '[object FormData]') return multipart(body as FormData)
-  if (!(Symbol.asyncIterator in Object(body))) return body as Blob
+  // By tag, since undici and node-fetch have classes of their own.
+  const tag = Object.prototype.toString.call(body)
+  if (tag === '[object FormData]' && Symbol.iterator in body) return multipart(body as FormData)
+  if (!(Symbol.asyncIterator in Object(body))) {
+    if (/^\[object (?!Blob|File)/.test(String(body))) throw notABody(tag)
+    return body as Blob
+  }
   if (taken.has(body) || wasRead(body)) throw new TypeError('The stream given as the body has already been read')
   if (body instanceof ReadableStream) taken.add(body)
   return new ReplayStream(body as AsyncIterable<string>, maxReplayBytes)
@@ -25,10 +32,19 @@ export function takeBody(request: Request): Promise<ArrayBuffer> | ReadableStrea
   if (request.bodyUsed) throw new TypeError('The body of this Request has already been used')
   try {
     // The standard's one way to tell the two apart: a no-cors request refuses a body made from a stream.
-    return new Request(request, { method: 'POST', mode: 'no-cors', cache: 'default', signal: null }).arrayBuffer()
+    return new Request(request, { method: 'POST', mode: 'no-cors', cache: 'default', signal: null })
+      .arrayBuffer()
+      .then(checkWhole)
   } catch {
     return request.body as ReadableStream<Uint8Array>
   }
+}
+
+/** axios builds its requests with the form-data package, of which a `Request` keeps only the name. */
+function checkWhole(bytes: ArrayBuffer): ArrayBuffer {
+  const name = '[object FormData]'
+  if (bytes.byteLength === name.length && new TextDecoder().decode(bytes) === name) throw notABody(name)
+  return bytes
 }
 
 const withCrlf = (text: string) => text.replace(/\r\n?|\n/g, '\r\n')
