@@ -8,19 +8,9 @@
 // status, headers and bytes. It runs as it ships, on its own copy of node-redis 4, and has no leases or scopes.
 // Every store syncs to disk before it answers: Redis with appendfsync always, for the peer too. Client, service and
 // store share the machine's cores. STORES=redis,redis-peer runs only those.
-import { fork } from 'node:child_process'
 import { randomUUID } from 'node:crypto'
-import { once } from 'node:events'
-import { join } from 'node:path'
-import { Pool } from 'undici'
+import { nothing, postgres, redis, sqlite, startContender } from './support/keys-client.js'
 import { median, printTable } from './support/measure.js'
-import { source } from './support/processes.js'
-
-const { startPostgres } = await source('test/support/postgres.ts')
-const { durableBackends } = await source('test/support/stores.ts')
-const [sqlite, postgres, redis] = durableBackends
-const syncedPostgres = { ...postgres, start: () => startPostgres({ fsync: true }) }
-const nothing = { available: true, start: () => ({ url: '', stop() {} }) }
 
 const CONTENDERS = {
   none: ['no keys', nothing],
@@ -29,76 +19,38 @@ const CONTENDERS = {
   redis: ['stormless, Redis', redis],
   'redis-peer': ['@node-idempotency/core, Redis', redis],
   sqlite: ['stormless, SQLite', sqlite],
-  postgres: ['stormless, PostgreSQL', syncedPostgres],
-  transaction: ['stormless, PostgreSQL transaction', syncedPostgres],
+  postgres: ['stormless, PostgreSQL', postgres],
+  transaction: ['stormless, PostgreSQL transaction', postgres],
 }
 const IN_FLIGHT = 64
 const RUN_MS = 250
 const RUNS = 5
-const body = JSON.stringify({ amount: 500, currency: 'eur', customer: 'cus_1234567890', description: 'One order' })
 
-/** Sends the keys that `nextKey` gives until it has none, and returns how many. */
-async function send(pool, nextKey) {
-  let answered = 0
-  async function client() {
-    for (let key = nextKey(); key; key = nextKey()) {
-      const headers = { 'content-type': 'application/json', 'idempotency-key': key }
-      const response = await pool.request({ method: 'POST', path: '/charges', headers, body })
-      const text = await response.body.text()
-      if (response.statusCode !== 201 || text !== body) throw new Error(`Got ${response.statusCode} ${text}`)
-      answered++
-    }
-  }
-  await Promise.all(Array.from({ length: IN_FLIGHT }, client))
-  return answered
-}
-
-/** The service answers each message with the microseconds of CPU that it has used. */
-async function tell(server, message) {
-  server.send(message)
-  return (await once(server, 'message'))[0]
-}
-
-async function time(server, pool, nextKey) {
-  const cpuBefore = await tell(server, 'cpu')
-  const rates = []
-  let total = 0
-  while (rates.length < RUNS) {
-    const startedAt = performance.now()
-    const answered = await send(pool, () => performance.now() < startedAt + RUN_MS && nextKey())
-    rates.push(Math.round((answered * 1000) / (performance.now() - startedAt)))
-    total += answered
-  }
-  const cpu = ((await tell(server, 'cpu')) - cpuBefore) / total
-  return `${median(rates).toLocaleString('en')} (${Math.round(cpu)} µs)`
+async function time(contender, nextKey) {
+  const cpuBefore = await contender.tell('cpu')
+  const runs = []
+  while (runs.length < RUNS) runs.push(await contender.run(nextKey, IN_FLIGHT, RUN_MS))
+  const cpu = ((await contender.tell('cpu')) - cpuBefore) / runs.reduce((total, run) => total + run.answered, 0)
+  return `${Math.round(median(runs.map((run) => run.rate))).toLocaleString('en')} (${Math.round(cpu)} µs)`
 }
 
 async function measure(name, backend) {
-  const store = await backend.start()
-  const server = fork(join(import.meta.dirname, 'support/keys-server.js'), [name, store.url], {
-    execArgv: ['--expose-gc'],
-  })
-  server.on('exit', (status) => status && process.exit(status))
-  const [port] = await once(server, 'message')
-  const pool = new Pool(`http://127.0.0.1:${port}`, { connections: IN_FLIGHT })
+  const contender = await startContender(name, backend)
   try {
     const finished = Array.from({ length: 1000 }, () => randomUUID())
     let next = 0
-    const replay = () => time(server, pool, () => finished[next++ % finished.length])
-    const first = () => time(server, pool, randomUUID)
+    const replay = () => time(contender, () => finished[next++ % finished.length])
+    const first = () => time(contender, randomUUID)
     await first()
-    await tell(server, 'empty')
-    await send(pool, () => finished[next++])
+    await contender.tell('empty')
+    await contender.send(() => finished[next++], IN_FLIGHT)
     await replay()
     const small = { 'replay, 1,000': await replay(), 'first, 1,000': await first() }
-    await tell(server, 1_000_000)
+    await contender.tell(1_000_000)
     await replay()
     return { ...small, 'replay, 1,000,000': await replay(), 'first, 1,000,000': await first() }
   } finally {
-    await pool.destroy()
-    server.kill()
-    await once(server, 'exit')
-    await store.stop()
+    await contender.stop()
   }
 }
 

@@ -1,4 +1,4 @@
-// One contender of idempotency.bench.js: a node:http service whose only work is its idempotency keys.
+// One contender of the idempotency benchmarks: a node:http service whose only work is its idempotency keys.
 import { randomUUID } from 'node:crypto'
 import { createServer } from 'node:http'
 import { Idempotency } from '@node-idempotency/core'
@@ -7,16 +7,18 @@ import { RedisStorageAdapter } from '@node-idempotency/storage-adapter-redis'
 import Database from 'libsql'
 import pg from 'pg'
 import { createClient } from 'redis'
-import { idempotency } from 'stormless/node'
-import { memoryStore, postgresStore, redisStore, sqliteStore } from 'stormless/stores'
 
-const [name, url] = process.argv.slice(2)
+const { name, url, dist, options: given } = JSON.parse(process.argv[2])
+const load = (entry) => import(dist ? `${dist}/${entry}.js` : `stormless/${entry}`)
+const { idempotency } = await load('node')
+const { memoryStore, postgresStore, redisStore, sqliteStore } = await load('stores')
+
 const DAY_MS = 86_400_000
 const FILLER = JSON.stringify({ format: 1, padding: 'x'.repeat(200) })
 const answer = (req, res) => res.writeHead(201, { 'content-type': 'application/json' }).end(JSON.stringify(req.body))
 
 function ours(store, fill, empty, options) {
-  const keys = idempotency({ store, scope: () => 'user', storeTimeoutMs: 30_000, ...options })
+  const keys = idempotency({ store, scope: () => 'user', storeTimeoutMs: 30_000, onError() {}, ...options, ...given })
   return {
     handle: (req, res) => keys(req, res, () => answer(req, res)),
     fill: (n) => store.ready().then(() => fill(n)),

@@ -62,7 +62,8 @@ export function decide(call: Standing, { failure, obstacle, isProbe }: FailedAtt
   if (deadlinePauses && kind === 'throttled') return { delayMs: 0, cost: 'free' }
   if (held && (settings.wait || isProbe)) return { delayMs: floor, cost: 'free' }
 
-  if (!hasAttempts && kind !== 'running') return 'attempts'
+  const isFree = kind === 'running' || failure.isRoutine
+  if (!hasAttempts && !isFree) return 'attempts'
   if (dependency.isDown && !held) return 'breaker-open'
   const jitter = settings.backoff({
     attempt: call.attemptsCharged,
@@ -71,7 +72,7 @@ export function decide(call: Standing, { failure, obstacle, isProbe }: FailedAtt
   })
   if (!(jitter >= 0)) throw new TypeError(`Option \`backoff\` must return 0 or more milliseconds, not ${jitter}`)
   if (floor + jitter + MIN_ATTEMPT_MS > leftMs) return 'deadline'
-  return { delayMs: floor + jitter, cost: kind === 'running' ? 'free' : 'budget' }
+  return { delayMs: floor + jitter, cost: isFree ? 'free' : 'budget' }
 }
 
 /** The verdict of a call that gives up, apart from its own write, which each scope around it judges for itself. */

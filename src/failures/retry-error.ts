@@ -11,7 +11,8 @@ const ADVICE: Record<Reason, string> = {
   deadline: 'out of time. Raise `deadlineMs`, here or in the caller',
   budget: 'too many calls are failing, so the retry budget is empty. Try again once the dependency has recovered',
   'breaker-open': 'the dependency is down, so the breaker is open. Batch jobs can set `wait: true`',
-  overloaded: 'no slot came free in time. Raise `concurrency`, or set `wait: true`',
+  overloaded:
+    'no slot came free in time. Raise `concurrency`, or set `wait: true`. For a transaction, enlarge the pool',
   'retry-after': 'Retry-After is past the deadline. Wait for as long as it asks, or raise `deadlineMs`',
   'retried-below': 'a lower layer has retried already, or has said not to. Look at its failure, or try again later',
   unsafe:

@@ -322,6 +322,17 @@ describe.each(Object.entries(frameworks))('%s', (_, makeListener) => {
     }
   })
 
+  test('a handler whose own write may have taken effect leaves an unknown outcome, and one whose read failed does not', async () => {
+    const bank = await listen((req) => req.socket.destroy())
+    const call = createFetch({ attempts: 1 })
+    const { post, store } = await serve(({ key }) => call(bank.url, { method: key.key }))
+    for (const key of ['POST', 'GET']) {
+      const failed = await post({ key })
+      expect([failed.status >= 500, failed.headers.get('x-should-retry')]).toEqual([true, 'false'])
+    }
+    expect(await listUnknown(store)).toMatchObject([{ key: 'POST' }])
+  })
+
   test('a store that hangs: 503 before the handler, and the real response after it', async () => {
     const { post, handler, store } = await serve(undefined, { storeTimeoutMs: 20 })
     vi.spyOn(store, 'claim').mockImplementationOnce(latch)

@@ -18,13 +18,13 @@ export class KeyedRequest {
   }
 
   /** Records the handler's response, and resolves to the one to send: a success only if it is true. */
-  async finish(reply: WholeResponse, setBefore?: ReplyHeaders): Promise<WholeResponse> {
+  async finish(reply: WholeResponse, setBefore?: ReplyHeaders, error?: unknown): Promise<WholeResponse> {
     const { status } = reply
     const failed = this.#isFailure(status)
     const kept = this.run.keeps(failed)
     const fits = reply.body.length <= this.maxResponseBytes
     const result: Result = fits ? toResult(reply, setBefore) : { kind: 'not-kept', status }
-    const ending = await this.run.settle(result, failed)
+    const ending = await this.run.settle(result, failed, error)
     if (ending !== 'done') return problem(ending)
     return kept ? asFinal(reply) : reply
   }
@@ -32,7 +32,7 @@ export class KeyedRequest {
   /** The handler threw, or broke off its response. */
   fail(error?: unknown): Promise<WholeResponse> {
     if (error) this.#settings.onError(error)
-    return this.finish(problem(this.#settings.transaction ? 'rolled-back' : 'failed'))
+    return this.finish(problem(this.#settings.transaction ? 'rolled-back' : 'failed'), undefined, error)
   }
 
   /** The response goes on past the cap. It streams unrecorded, unless this returns one to send in its place. */

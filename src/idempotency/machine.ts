@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto'
+import { classifyError } from '../failures/classify-error.ts'
 import { currentRequest } from '../guard/current.ts'
-import { timeLeft } from '../scope/context.ts'
+import { innerScope, runIn, timeLeft } from '../scope/context.ts'
+import type { Scope } from '../scope/scope.ts'
 import type { TransactionOf } from '../sql/database.ts'
 import type { SqlClient } from '../sql/libraries/pg.ts'
 import { type Claimed, claimWithLease, type Ending, type Lease } from './lease.ts'
@@ -137,20 +139,28 @@ export class KeyedRun {
   readonly #forgetsFailures: boolean
   readonly #lease: Lease
   readonly #fingerprint: string
+  /** Hears how the calls that the work makes turn out. */
+  readonly #scope: Scope
+  readonly #ownScope: Scope | undefined
   #released = false
 
-  constructor(settings: KeySettings, { key, fingerprint }: KeyedWork, id: string, lease: Lease) {
+  constructor(settings: KeySettings, work: KeyedWork, id: string, lease: Lease) {
     // The result is recorded, so it must be the work's own and not the mark of one impatient caller.
     const request = currentRequest()
     request?.lift()
+    // A guarded handler has its request's scope, which also reaches listeners on the request.
+    const scope = (work.request && request) || innerScope(Infinity)
+    this.#scope = scope
+    this.#ownScope = scope === request ? undefined : scope
     this.#lease = lease
-    this.#fingerprint = fingerprint
+    this.#fingerprint = work.fingerprint
     this.#forgetsFailures = settings.rerun || settings.transaction
     this.handle = {
-      key,
+      key: work.key,
       deriveKey(step) {
         const derived = deriveKey(id, step)
         request?.trustKey(derived)
+        scope.trustKey(derived)
         return derived
       },
       release: () => {
@@ -160,15 +170,33 @@ export class KeyedRun {
     }
   }
 
+  /** Runs the work, in a scope where its calls are seen. */
+  within<T>(work: () => T): T {
+    return this.#ownScope ? runIn(this.#ownScope, work) : work()
+  }
+
   /** Whether a result would be recorded, rather than the key freed. */
   keeps(failed: boolean): boolean {
     return !this.#released && !(failed && this.#forgetsFailures)
   }
 
-  async settle(result: Result, failed: boolean): Promise<Ending> {
-    if (this.keeps(failed)) return this.#lease.finish(encode({ fingerprint: this.#fingerprint, result }))
-    await this.cancel()
-    return failed && this.#lease.transaction?.conflict ? 'conflict' : 'done'
+  /** `error` is what failed work threw, if that was seen. */
+  async settle(result: Result, failed: boolean, error?: unknown): Promise<Ending> {
+    const ending = await this.#record(result, failed, error)
+    this.#ownScope?.close()
+    // A conflict invites another run at once, which would repeat a write made outside the transaction.
+    return ending === 'conflict' && this.#scope.wouldRepeatWrite ? 'rolled-back' : ending
+  }
+
+  #record(result: Result, failed: boolean, error: unknown): Promise<Ending> {
+    if (!this.keeps(failed)) {
+      return this.cancel().then(() => (failed && this.#lease.transaction?.conflict ? 'conflict' : 'done'))
+    }
+    // Recorded as a failure, it would be forgotten, though it may have taken effect and needs a person to look.
+    if (failed && (this.#scope.isInDoubt || mayHaveWritten(error))) {
+      return this.abandon().then(() => 'done')
+    }
+    return this.#lease.finish(encode({ fingerprint: this.#fingerprint, result }))
   }
 
   /** Frees the key: the work never began. */
@@ -180,6 +208,12 @@ export class KeyedRun {
   abandon(): Promise<void> {
     return this.#lease.abandon()
   }
+}
+
+/** A call that we did not see may have been a write. One of ours that could be repeated was not. */
+function mayHaveWritten(error: unknown): boolean {
+  const { outcome, verdict = 'never' } = classifyError(error) ?? {}
+  return outcome === 'unknown' && verdict === 'never'
 }
 
 const NO_TRANSACTION: SqlClient = {

@@ -4,7 +4,7 @@ import { serve } from '../../test/support/http.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
 import { MAX_TIMER_MS } from '../base/clock.ts'
-import { timeLeft, withDeadline } from '../index.ts'
+import { createFetch, timeLeft, withDeadline } from '../index.ts'
 import { guard } from '../node.ts'
 import { flushStore, listUnknown, memoryStore, resolveUnknown, runOnce } from '../stores.ts'
 
@@ -220,4 +220,14 @@ test('flushStore waits for a result that the store missed', async () => {
   failing.finish.mockImplementation(store.finish)
   expect(await flushStore(failing, { timeoutMs: 30_000 })).toBe(true)
   expect(await once(never)).toBe('paid')
+})
+
+test.each([
+  ['throws the error of a broken connection', (url) => fetch(url, { method: 'POST' })],
+  ['hides that a write gave up', (url) => createFetch()(url, { method: 'POST' }).catch(boom)],
+])('work that %s is listed as unknown, not recorded as failed', async (_, pay) => {
+  const { store, once } = setUp()
+  const { url } = await serve((req) => req.socket.destroy())
+  await expect(once(() => pay(url))).rejects.toThrow()
+  expect(await listUnknown(store)).toMatchObject([{ key: 'k' }])
 })

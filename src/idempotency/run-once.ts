@@ -1,5 +1,8 @@
 import { Buffer } from 'node:buffer'
 import { checkOptions, FUNCTION, type Rule, TEXT } from '../base/check.ts'
+import { POLICY_DEFAULTS } from '../engine/options.ts'
+import { timeLeft } from '../scope/context.ts'
+import { conflictBackoff } from '../sql/transaction-work.ts'
 import { admit, type KeyedWork, type KeyHandle, type KeyRefusal, type UnknownOutcome } from './machine.ts'
 import { KEY_RULES, type KeyOptions, type KeySettings, keySettings } from './options.ts'
 import { canonicalJson, digest, type Result } from './record.ts'
@@ -24,7 +27,7 @@ const MESSAGES = {
   'store-down': 'was not run, because the store failed. Try again later',
   failed: 'ran before and threw',
   'not-kept': 'ran before, but its value was too large to keep, or was not JSON',
-  'rolled-back': 'had a failed statement in its transaction, so nothing was committed',
+  'rolled-back': 'was rolled back, because a statement or the commit was refused',
   conflict: 'kept losing races with other transactions, so nothing was committed',
   'in-doubt': 'may not have been committed. Try again with the same key',
 } satisfies Record<KeyRefusal, string> & Record<string, string>
@@ -48,6 +51,8 @@ export class IdempotencyError extends Error {
   }
 }
 
+/** As long as `transaction()` tries by default. */
+const CONFLICT_PATIENCE_MS = POLICY_DEFAULTS.deadlineMs
 const ANYTHING: Rule = ['anything', () => true]
 const RULES = { ...KEY_RULES, scope: TEXT, key: TEXT, input: ANYTHING, reconcile: FUNCTION }
 
@@ -80,22 +85,36 @@ export async function runOnce<T, Tx = unknown>(
     }
   }
 
+  const giveUpAt = performance.now() + CONFLICT_PATIENCE_MS
+  for (let attempt = 1; ; attempt++) {
+    const ran = await tryOnce(settings, identity, work as (handle: KeyHandle) => T | Promise<T>)
+    if (ran) return ran.value
+    const remainingMs = Math.min(giveUpAt - performance.now(), timeLeft())
+    if (remainingMs < 1) throw new IdempotencyError('conflict')
+    await new Promise((resume) => setTimeout(resume, conflictBackoff({ attempt, remainingMs, random: Math.random })))
+  }
+}
+
+/** Gives nothing if the work's transaction lost a race. */
+async function tryOnce<T>(settings: KeySettings, identity: KeyedWork, work: (handle: KeyHandle) => T | Promise<T>) {
   const admission = await admit(settings, identity)
   if (admission.kind === 'refused') throw new IdempotencyError(admission.reason, admission.cause)
-  if (admission.kind === 'replay') return replayed(admission.result) as T
+  if (admission.kind === 'replay') return { value: replayed(admission.result) as T }
 
   const { run } = admission
   let value: T
   try {
-    value = await work(run.handle as KeyHandle<Tx>)
+    value = await run.within(() => work(run.handle))
   } catch (error) {
     const message = error instanceof Error ? error.message : 'a value that is not an Error'
-    await run.settle({ kind: 'error', message: String(message).slice(0, 1000) }, true)
+    const ending = await run.settle({ kind: 'error', message: String(message).slice(0, 1000) }, true, error)
+    if (ending === 'conflict') return undefined
     throw error
   }
   const ending = await run.settle(valueResult(value, settings), false)
+  if (ending === 'conflict') return undefined
   if (ending !== 'done') throw new IdempotencyError(ending)
-  return value
+  return { value }
 }
 
 function valueResult(value: unknown, { maxResponseBytes, onError }: KeySettings): Result {

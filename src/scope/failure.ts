@@ -33,6 +33,8 @@ export interface Failure {
   readonly retryAfterMs?: number
   /** What an answer, or a call that gave up, says of running it again. */
   readonly verdict?: Verdict
+  /** It is part of the work's normal course, so a retry costs neither budget nor an attempt. */
+  readonly isRoutine?: boolean
 }
 
 export const NOT_SENT: Failure = { kind: 'error', outcome: 'not-sent' }

@@ -28,6 +28,7 @@ export class Scope implements Scoped {
   #writes = 0
   #unrepeatableWrites = 0
   #heard: Verdict = 'now'
+  #inDoubt = false
   #failureBelow: Failure | undefined
   #stableKeys: Set<string> | undefined
 
@@ -58,6 +59,11 @@ export class Scope implements Scoped {
 
   get wouldRepeatWrite(): boolean {
     return this.#unrepeatableWrites > 0
+  }
+
+  /** Something inside has written, and a call then gave up with its outcome unknown. */
+  get isInDoubt(): boolean {
+    return this.#inDoubt
   }
 
   /** A failure that a call inside left for a layer above to retry. */
@@ -125,6 +131,7 @@ export class Scope implements Scoped {
   }
 
   reportGiveUp(failure: Failure): void {
+    this.#inDoubt ||= failure.outcome === 'unknown' && this.hasWritten
     this.#heard = worstVerdict(this.#heard, failure.verdict)
     if (worstVerdict('now', failure.verdict) === 'now' && !this.wouldRepeatWrite) this.#failureBelow = failure
     this.parent?.reportGiveUp(failure)

@@ -2,13 +2,15 @@
 import express from 'express'
 import pg from 'pg'
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
-import { serve } from '../../test/support/http.ts'
+import { faulty, serve } from '../../test/support/http.ts'
 import { hasPostgres, startPostgres } from '../../test/support/postgres.ts'
 import { startRelay } from '../../test/support/relay.ts'
 import { sqlLibraries } from '../../test/support/sql-libraries.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { latch, until } from '../../test/support/waiting.ts'
+import { createFetch, retry, withDeadline } from '../index.ts'
 import { idempotency } from '../node.ts'
+import { transaction } from '../sql.ts'
 import { storeConformance } from '../stores/conformance.ts'
 import { postgresStore, runOnce } from '../stores.ts'
 
@@ -78,6 +80,116 @@ describe.skipIf(!hasPostgres()).each(Object.entries(sqlLibraries))('%s', (_, ope
     await Promise.all(storeConformance.map((check) => check.run(store)))
   })
 
+  describe('transaction()', () => {
+    const PLENTY = { deadlineMs: 50_000 }
+
+    test('40 serializable transactions on one row all commit, and spend no budget', async () => {
+      const attempts = []
+      const onEvent = (event) => attempts.push(event.attempts)
+      await times(40, () => transaction(db, increment, { isolation: 'serializable', onEvent, ...PLENTY }))
+      expect(await counted()).toBe(40)
+      expect(attempts).toHaveLength(40)
+      expect(Math.max(...attempts)).toBeGreaterThan(1)
+    })
+
+    test('races are lost for free, more often than there are attempts, even if the work hides the error', async () => {
+      let runs = 0
+      const work = (tx) => (++runs <= 3 ? loseRace(tx).catch(runs === 1 ? () => {} : boom) : increment(tx))
+      await transaction(db, work, { isolation: 'serializable', attempts: 2, ...PLENTY })
+      expect([runs, await counted()]).toEqual([4, 301])
+    })
+
+    test('a connection cut at any message never doubles it, and only a cut commit is unknown', async () => {
+      const outcomes = new Map()
+      await cutAtEveryMessage(async (far, name) => {
+        const work = async (tx) => void (await charge(tx, name))
+        const outcome = await retry(() => transaction(far, work, PLENTY), PLENTY).catch(
+          (error) => error.outcome ?? error,
+        )
+        outcomes.set(name, outcome ?? 'committed')
+      })
+      const rows = await charged()
+      const told = (outcome) => [...outcomes.keys()].filter((name) => outcomes.get(name) === outcome)
+      expect(new Set(rows).size).toBe(rows.length)
+      expect(new Set(outcomes.values())).toEqual(new Set(['committed', 'unknown']))
+      expect(rows).toEqual(expect.arrayContaining(told('committed')))
+      // The COMMIT itself was lost, and then its answer.
+      expect(told('unknown').map((name) => rows.includes(name))).toEqual([false, true])
+    })
+
+    test.each([
+      ['throws', boom, 'boom'],
+      ['swallows an SQL error', (tx) => run(tx, 'SELECT 1/0').catch(() => {}), /nothing was committed/],
+      ['breaks a deferred constraint', (tx) => run(tx, 'INSERT INTO receipts VALUES (1), (1)'), /unique|commit/i],
+    ])('work that %s rejects, runs once and leaves nothing', async (_, then, message) => {
+      const work = vi.fn(async (tx) => then(tx, await charge(tx, 'a')))
+      const error = await transaction(db, work, PLENTY).catch((thrown) => thrown)
+      expect(error.message).toMatch(message)
+      expect([error.name === 'RetryError', work.mock.calls.length, await charged()]).toEqual([false, 1, []])
+    })
+
+    test('a call inside fails fast, and the whole runs again', async () => {
+      const rates = await faulty({ script: [503] })
+      const work = vi.fn(async (tx) => {
+        await increment(tx)
+        if (!(await createFetch()(rates.url)).ok) throw new Error('No exchange rate')
+      })
+      await transaction(db, work, PLENTY)
+      expect([rates.received, work.mock.calls.length, await counted()]).toEqual([2, 2, 1])
+    })
+
+    test('a race lost after a write elsewhere is not run again', async () => {
+      const bank = await faulty()
+      const work = async (tx) => loseRace(tx, await createFetch()(bank.url, { method: 'POST' }))
+      const racing = transaction(db, work, { isolation: 'serializable', ...PLENTY })
+      await expect(racing).rejects.toMatchObject({ reason: 'unsafe', outcome: 'unknown' })
+      expect(bank.received).toBe(1)
+    })
+
+    test('once it has committed, a retry around it does not run it again', async () => {
+      const reset = Object.assign(new Error('reset'), { code: 'ECONNRESET' })
+      const job = () => transaction(db, increment, PLENTY).then(() => Promise.reject(reset))
+      await expect(retry(job, PLENTY)).rejects.toMatchObject({ reason: 'unsafe' })
+      expect(await counted()).toBe(1)
+    })
+
+    test('the database stops a statement that outlasts the deadline', async () => {
+      const work = async (tx) => run(tx, `SELECT 1 FROM pg_sleep(600) -- ${await increment(tx)}`)
+      await expect(withDeadline(300, () => transaction(db, work))).rejects.toMatchObject({ reason: 'deadline' })
+      // This waits for the lock on the row.
+      await direct.query('UPDATE counter SET n = n + 100')
+      expect(await counted()).toBe(100)
+    })
+
+    test('cancelled work gives up its locks at once, and can write no more', async () => {
+      const [started, resume, late] = [latch(), latch(), latch()]
+      const cancel = new AbortController()
+      const work = async (tx) => {
+        await increment(tx)
+        started.open()
+        await resume
+        late.open((async () => charge(tx, 'late'))())
+      }
+      const running = transaction(db, work, { signal: cancel.signal, ...PLENTY })
+      await started
+      cancel.abort(new Error('enough'))
+      await expect(running).rejects.toThrow('enough')
+      await direct.query('UPDATE counter SET n = n + 100')
+      resume.open()
+      await expect(late).rejects.toThrow()
+      expect([await counted(), await charged()]).toEqual([100, []])
+    })
+
+    test('given a transaction, it makes a savepoint', async () => {
+      const work = async (tx) => {
+        await transaction(tx, async (inner) => void (await charge(inner, 'kept')))
+        await transaction(tx, async (inner) => boom(await charge(inner, 'undone'))).catch(() => {})
+      }
+      await transaction(db, work, PLENTY)
+      expect(await charged()).toEqual(['kept'])
+    })
+  })
+
   describe('a key with transaction: true', () => {
     const once = (work, options?) =>
       runOnce({ store, scope: 's', key: 'k', transaction: true, ...PATIENT, ...options }, (key) =>
@@ -133,6 +245,22 @@ describe.skipIf(!hasPostgres()).each(Object.entries(sqlLibraries))('%s', (_, ope
       const lost = await post()
       expect([lost.status, (await lost.json()).type]).toEqual([409, 'urn:stormless:idempotency:conflict'])
       expect([(await post()).status, await counted()]).toEqual([201, 101])
+    })
+
+    test('40 serializable jobs on one row all commit, once each', async () => {
+      const job = (n) => until(() => once(increment, { key: `${n % 40}`, isolation: 'serializable' }))
+      await times(80, job)
+      expect(await counted()).toBe(40)
+    })
+
+    test('runOnce runs work that lost a race again, unless it has written elsewhere', async () => {
+      const bank = await faulty()
+      const work = vi.fn(increment).mockImplementationOnce(loseRace)
+      await once(work, { isolation: 'serializable' })
+      expect(await counted()).toBe(101)
+      const paying = async (tx) => loseRace(tx, await createFetch()(bank.url, { method: 'POST' }))
+      await expect(once(paying, { key: 'paying', isolation: 'serializable' })).rejects.toThrow()
+      expect(bank.received).toBe(1)
     })
 
     test('serializable requests with nothing in common do not conflict over their keys', async () => {

@@ -4,7 +4,7 @@ export interface BatchLimits {
   items: number
 }
 
-interface Entry<Item, Answer> {
+interface Queued<Item, Answer> {
   item: Item
   resolve(answer: Answer): void
   reject(error: unknown): void
@@ -20,8 +20,8 @@ export function batched<Item extends { id: string; value?: string }, Answer>(
   limits: BatchLimits,
   send: (items: Item[]) => Promise<Answer[]>,
 ): (item: Item) => Promise<Answer> {
-  const waiting: Entry<Item, Answer>[] = []
-  const underWay = new Set<Entry<Item, Answer>[]>()
+  const waiting: Queued<Item, Answer>[] = []
+  const underWay = new Set<Queued<Item, Answer>[]>()
   let scheduled = false
 
   function schedule() {
@@ -41,7 +41,7 @@ export function batched<Item extends { id: string; value?: string }, Answer>(
     return waiting.splice(0, count)
   }
 
-  async function dispatch(batch: Entry<Item, Answer>[]) {
+  async function dispatch(batch: Queued<Item, Answer>[]) {
     const makeRoom = () => underWay.delete(batch) && schedule()
     const impatience = setTimeout(makeRoom, PATIENCE_MS).unref()
     underWay.add(batch)

@@ -2,7 +2,7 @@
 const { policy, timeLeft, withDeadline } = require('stormless')
 const { VirtualClock } = require('stormless/testing')
 
-test.each(['node', 'hono', 'stores', 'log'])('stormless/%s loads', (entry) => {
+test.each(['node', 'hono', 'sql', 'stores', 'log'])('stormless/%s loads', (entry) => {
   expect(Object.keys(require(`stormless/${entry}`))).not.toEqual([])
 })
 

@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
 
 /**
  * Stands between clients and a loopback server. `delayMs` puts the server that far away. `cuts` sees each chunk, in
@@ -7,6 +8,7 @@ import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
  */
 export async function startRelay(port: number, { delayMs = 0 } = {}) {
   const sockets = new Set<Socket>()
+  let paused = false
   const target = { port, cuts: (_chunk: Buffer): boolean => false }
 
   function pass(from: Socket, to: Socket, ms: number) {
@@ -14,6 +16,7 @@ export async function startRelay(port: number, { delayMs = 0 } = {}) {
     sockets.add(from)
     from.setNoDelay().on('error', () => {})
     from.on('data', (chunk) => (target.cuts(chunk) ? from.destroy() : later(() => to.write(chunk))))
+    if (paused) from.pause()
     from.on('close', () => sockets.delete(from) && later(() => to.end()))
   }
 
@@ -26,6 +29,14 @@ export async function startRelay(port: number, { delayMs = 0 } = {}) {
   return {
     target,
     port: (server.address() as AddressInfo).port,
+    /** Passes nothing for `ms`, as if the server were frozen. */
+    async pause(ms: number) {
+      paused = true
+      for (const socket of sockets) socket.pause()
+      await sleep(ms)
+      paused = false
+      for (const socket of sockets) socket.resume()
+    },
     stop() {
       server.close()
       for (const socket of sockets) socket.destroy()

@@ -20,7 +20,7 @@ export interface Policy {
   snapshot(): Snapshot
 }
 
-const CALL_RULES = {
+export const CALL_RULES = {
   signal: ['an AbortSignal', (value) => isObject(value) && 'aborted' in value],
 } satisfies Record<string, Rule>
 

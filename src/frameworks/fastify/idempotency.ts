@@ -34,7 +34,7 @@ export function idempotency(options: IdempotencyOptions<FastifyRequest>) {
       request.idempotency = entered.handle
       holdResponse(reply.raw, entered, headersBefore)
       expectAnswer(reply)
-      done()
+      entered.run.within(done)
     } else if (reply.sent) {
       return
     } else if (entered.headers[IDEMPOTENT_REPLAYED]) {

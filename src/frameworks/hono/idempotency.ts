@@ -56,7 +56,7 @@ export function idempotency<E extends Env = any>(options: IdempotencyOptions<Con
 
 async function run(c: Context, next: () => Promise<void>, exchange: KeyedRequest, before: ReplyHeaders) {
   try {
-    await next()
+    await exchange.run.within(next)
     if (!c.finalized) throw new Error('The handler returned no response')
     const { status, headers, body } = c.res
     const collected = await collect(body, exchange.maxResponseBytes)

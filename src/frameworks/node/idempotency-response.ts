@@ -60,7 +60,7 @@ function setMethods(res: ServerResponse, { writeHead, flushHeaders, write, end, 
 
 /**
  * Keeps what the handler writes from the client until it is recorded, while the response looks as if it had gone.
- * Returns a function to call if the handler throws.
+ * Returns a function to call if the handler throws, which says whether the error came in time to be the outcome.
  */
 export function holdResponse(res: ServerResponse, exchange: KeyedRequest, headersBefore: ReplyHeaders) {
   const real = methodsOf(res)
@@ -97,10 +97,11 @@ export function holdResponse(res: ServerResponse, exchange: KeyedRequest, header
     )
   }
 
-  function fail(error?: unknown) {
-    if (hold.ended) return
+  function fail(error?: unknown): boolean {
+    if (hold.ended) return false
     if (hold.holding) conclude(exchange.fail(error))
     else if (!res.writableEnded) res.destroy()
+    return hold.ended
   }
 
   function take(chunk: unknown, encoding: unknown) {

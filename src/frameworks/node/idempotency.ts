@@ -44,10 +44,9 @@ export function idempotency<Request extends IncomingMessage = IncomingMessage & 
     req.idempotency = entered.handle
     const fail = holdResponse(res, entered, toReplyHeaders(res.getHeaders()))
     try {
-      return await next()
+      return await entered.run.within(next)
     } catch (error) {
-      checker.settings.onError(error)
-      return fail()
+      return fail(error) || checker.settings.onError(error)
     }
   }
 

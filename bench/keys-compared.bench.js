@@ -1,0 +1,38 @@
+// Keyed requests a second beside version 0.1.0 on PostgreSQL, and beside @node-idempotency/core on Redis.
+//
+// The service and the requests are those of idempotency.bench.js, and every key is new. The two sides of a row take
+// turns, so that both meet the same machine, and each figure is the median of their turns. "20 ms away" is a relay that
+// holds each message to PostgreSQL for that long. ONLY=Redis runs only the rows that match.
+import { randomUUID } from 'node:crypto'
+import { postgres, redis, startContender } from './support/keys-client.js'
+import { median, printTable } from './support/measure.js'
+import { releasedDist } from './support/released.js'
+
+const TURNS = 5
+const released = (name) => ['0.1.0', name, releasedDist()]
+const CASES = [
+  ['PostgreSQL 20 ms away', postgres, 'postgres', released('postgres'), [128], 20],
+  ['PostgreSQL', postgres, 'postgres', released('postgres'), [64, 1]],
+  ['PostgreSQL, in a transaction', postgres, 'transaction', released('transaction'), [64, 1]],
+  ['Redis', redis, 'redis', ['@node-idempotency/core', 'redis-peer'], [64, 1]],
+]
+
+const rows = []
+for (const [store, backend, name, [beside, otherName, dist], loads, delayMs] of CASES) {
+  if (!backend.available || !new RegExp(process.env.ONLY ?? '').test(store)) continue
+  const sides = [
+    await startContender(name, backend, { delayMs }),
+    await startContender(otherName, backend, { delayMs, dist }),
+  ]
+  for (const side of sides) await side.run(randomUUID, loads[0], 1500)
+  for (const inFlight of loads) {
+    const rates = [[], []]
+    for (let turn = 0; turn < TURNS; turn++) {
+      for (const [index, side] of sides.entries()) rates[index].push((await side.run(randomUUID, inFlight, 400)).rate)
+    }
+    const [ours, theirs] = rates.map((each) => Math.round(median(each)))
+    rows.push({ store, 'in flight': inFlight, stormless: ours, beside, theirs, ratio: (ours / theirs).toFixed(2) })
+  }
+  await Promise.all(sides.map((side) => side.stop()))
+}
+printTable('First requests a second', rows)

@@ -1,0 +1,3 @@
+export type { TransactionOf } from './sql/database.ts'
+export type { Isolation } from './sql/port.ts'
+export { type TransactionOptions, transaction } from './sql/transaction.ts'
