@@ -22,6 +22,12 @@ test('--gateway adds a strategy, and --json prints only JSON', async () => {
   expect(runs.at(-1)).toMatchObject({ name: 'your gateway', description: expect.stringContaining('g.conf') })
 })
 
+test('the report opens with a summary, about the figure that the scenario names', async () => {
+  const { summary, focus } = JSON.parse((await simulate('outage', '--json')).stdout)
+  expect(focus).toBe('amplification')
+  expect(summary.slice(0, 3).map(({ label }) => label)).toEqual(['What happened', 'Best load', 'Why'])
+})
+
 test.concurrent.each([
   [['metastabel'], 'did you mean "metastable"?'],
   [['missing.yaml'], 'missing.yaml: cannot read the file: it does not exist'],

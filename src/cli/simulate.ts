@@ -92,5 +92,5 @@ function run(scenario: Scenario, options: Options): void {
       progress.show(strategy.name, (strategies.indexOf(strategy) + share) / strategies.length),
   })
   progress.clear()
-  writeReport({ ...report, ...summarise(report.runs) }, options)
+  writeReport({ ...report, ...summarise(report.runs, scenario.focus) }, options)
 }

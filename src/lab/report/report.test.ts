@@ -77,7 +77,7 @@ describe('the summary', () => {
 
   it('ranks a run that never recovered last, and does not let it make the others tie', () => {
     const runs = [run('naive', 1, 1, null), run('slow', 1, 1, 1500), run('ours', 1, 1, 0)]
-    expect(said(runs, 'recoveryMs')[1]).toBe('Best recovery: ours (0 ms). The worst was naive (> 2 s).')
+    expect(said(runs, 'recovery')[1]).toBe('Best recovery: ours (0 ms). The worst was naive (> 2 s).')
   })
 
   it('names no winner where there is none', () => {

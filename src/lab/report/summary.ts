@@ -8,6 +8,8 @@ const TIE = 0.01
 const NOTABLE = 0.1
 /** What explains a result, and what a good result may cost. */
 const EVIDENCE = ['success', 'amplification', 'wasted', 'recoveryMs']
+/** By their headings. */
+const FIGURES = { success: 'success', load: 'amplification', recovery: 'recoveryMs' } as const
 
 const list = new Intl.ListFormat('en-GB')
 const namesOf = (runs: readonly Run[]) => list.format(runs.map(({ name }) => name))
@@ -31,9 +33,9 @@ const against = (column: Column, run: Run, other: Run) =>
   `${column.heading} ${formatFigure(column, run)} against ${formatFigure(column, other)}`
 
 /** Unless the scenario names a focus, it is success; or load, if success is the same under every strategy. */
-export function summarise(runs: readonly Run[], wanted?: Focus): Pick<Report, 'summary' | 'focus'> {
+export function summarise(runs: readonly Run[], wanted?: keyof typeof FIGURES): Pick<Report, 'summary' | 'focus'> {
   const successVaries = runs.some(({ figures }) => figures.success !== runs[0]?.figures.success)
-  const focus = wanted ?? (successVaries || runs.length < 2 ? 'success' : 'amplification')
+  const focus = FIGURES[wanted ?? (successVaries || runs.length < 2 ? 'success' : 'load')]
   const columns = columnsOf(runs).filter(({ key }) => EVIDENCE.includes(key))
   const happened = { label: 'What happened', text: whatHappened(runs, columns) }
   return { focus, summary: [happened, ...whoDidBest(runs, columns, focus)] }

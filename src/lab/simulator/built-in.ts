@@ -15,6 +15,7 @@ export const BUILT_IN = {
   amplification: `description: >-
   Four layers make three attempts each, and the database below them is down.
   Each layer triples the load on the next, unless retries have a budget and happen at one layer.
+focus: load
 durationMs: 30000
 clients:
   rate: 100
@@ -73,6 +74,7 @@ faults:
   outage: `description: >-
   Every request fails for eight seconds. What counts is the load on a service that is trying to come back,
   and how soon calls succeed once it has.
+focus: load
 durationMs: 20000
 clients:
   rate: 200
@@ -114,6 +116,7 @@ ${USUAL}
   fleet: `description: >-
   Each call comes from a new process, such as a function or a command, so no client's budget or breaker ever learns
   that the service is failing. Only the service's guard can see the whole fleet.
+focus: load
 durationMs: 20000
 clients:
   rate: 200

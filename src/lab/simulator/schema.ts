@@ -129,6 +129,7 @@ const strategy = v.strictObject({
 export const scenarioSchema = v.strictObject({
   name: v.optional(name),
   description: v.optional(text),
+  focus: v.optional(v.picklist(['success', 'load', 'recovery'])),
   seed: v.optional(wholeNumber(0, 2 ** 32 - 1), 1),
   durationMs: wholeNumber(100, 7 * DAY_MS),
   stepMs: v.optional(wholeNumber(1)),
