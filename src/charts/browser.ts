@@ -88,7 +88,7 @@ export function createDraw(Plot: typeof uPlot): Draw {
           show: !hideTime,
           size: 22,
           // From a minute on labels have no seconds, and need less room.
-          space: (_, __, from, to) => (wallClock && to - from < 150 ? 58 : 42),
+          space: (_, __, from, to) => (wallClock && to - from < 150 ? 64 : 42),
           ...(wallClock && { incrs: [1, 2, 5, 10, 15, 30, 60, 120, 300] }),
           values: timeTicks,
         },

@@ -2,6 +2,7 @@ import { Command, InvalidArgumentError, Option } from 'commander'
 import { ConfigError, printable } from '../config/error.ts'
 import { DRILL_CHECKS, DRILL_DEFAULTS, DRILL_FAULTS, DrillError, type DrillOptions } from '../lab/drill/options.ts'
 import { Progress } from '../lab/report/progress.ts'
+import { between } from './numbers.ts'
 import { type ReportOptions, reportOptions, writeReport } from './report.ts'
 
 const EXAMPLES = `
@@ -19,14 +20,6 @@ function httpUrl(text: string, base?: string): string {
   if (!url || !/^https?:$/.test(url.protocol)) throw new InvalidArgumentError('It must be an http: or https: URL.')
   return url.href
 }
-
-const between =
-  (least: number, most: number, isWhole = true) =>
-  (text: string) => {
-    const value = Number(text.trim() || Number.NaN)
-    if (value >= least && value <= most && (!isWhole || Number.isInteger(value))) return value
-    throw new InvalidArgumentError(`It must be a ${isWhole ? 'whole ' : ''}number from ${least} to ${most}.`)
-  }
 
 function addHeader(text: string, headers: Record<string, string> = {}): Record<string, string> {
   const [, name, value = ''] = text.match(/^([\w!#$%&'*+.^`|~-]+):([\t\x20-\x7e]*)$/) ?? []

@@ -12,6 +12,8 @@ import { type InvalidValue, type Path, placed, suggest, validate } from './valid
 export interface ConfigOptions {
   /** Replaces the address of the file's only listener, or supplies one. */
   listen?: string
+  /** Replaces the file's `admin`, or supplies one. */
+  admin?: string
   /** Where `${NAME}` is looked up. Default: `process.env`. */
   env?: Environment
 }
@@ -32,10 +34,11 @@ export function loadConfig(file: string, options?: ConfigOptions): GatewayConfig
 }
 
 /** As `loadConfig`, and also tells what was read, and for an nginx file what changes. */
-export function inspectConfig(file: string, { listen, env = process.env }: ConfigOptions = {}): Inspection {
+export function inspectConfig(file: string, { listen, admin, env = process.env }: ConfigOptions = {}): Inspection {
   const inspect = (source: ParsedDocument & { notes?: Note[] }) => {
     const config = build(source, dirname(file))
     if (listen !== undefined) moveListener(config, listen)
+    if (admin !== undefined) moveAdmin(config, admin)
     return { config, input: source.data as GatewayInput, notes: source.notes ?? [] }
   }
   return isNginxFile(file) ? readNginx(file, inspect) : inspect(readDocument(file, env))
@@ -70,6 +73,15 @@ function moveListener(config: GatewayConfig, address: string): void {
     config.listen = [{ ...listener, ...parseAddress(address) }]
   } catch (error) {
     fail({ file: '--listen' }, (error as Error).message)
+  }
+}
+
+function moveAdmin(config: GatewayConfig, address: string): void {
+  try {
+    config.admin = parseAddress(address)
+    for (const { message } of listenerFaults(config)) throw new Error(message)
+  } catch (error) {
+    fail({ file: '--admin' }, (error as Error).message)
   }
 }
 

@@ -5,6 +5,7 @@ import type { GatewayConfig, ListenerConfig, Route } from '../config/types.ts'
 import type { Listener as EventListener } from '../engine/events.ts'
 import { KeyStores } from './proxy/key-stores.ts'
 import { routeSettings, upstreamSettings } from './proxy/policy.ts'
+import type { WatchCall } from './proxy/watcher.ts'
 import { type Plan, planProxy, planResponse, withAdmission } from './routing/plan.ts'
 import { type CountRequest, rateCounter } from './routing/rate-counter.ts'
 import { Router } from './routing/router.ts'
@@ -24,6 +25,8 @@ import {
 export interface GatewayOptions {
   /** Hears of every call, and of changes to breakers and budgets. Events are named after their upstream. */
   onEvent?: EventListener
+  /** Hears of every call as it starts, and follows it. */
+  onCall?: WatchCall
   /** Hears of every request when it is over. */
   onAccess?: (access: Access) => void
   /** Default: the system's resolver. */
@@ -156,9 +159,9 @@ export class Gateway {
   #plan(route: Route, upstreams: Map<string, Upstream>): Plan {
     if (route.upstream === undefined) return planResponse(route)
     const upstream = upstreams.get(route.upstream) as Upstream
-    const { onEvent, clock } = this.#options
+    const { onEvent, onCall, clock } = this.#options
     const settings = routeSettings(route, { onEvent, clock })
-    return planProxy(route, { upstream, settings, proxy: this.#keyStores.proxyFor(route) })
+    return planProxy(route, { upstream, settings, onCall, proxy: this.#keyStores.proxyFor(route) })
   }
 
   /** Opens the addresses that are new, or none of them. */

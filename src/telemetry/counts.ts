@@ -1,5 +1,6 @@
 import type { CallReport } from '../engine/events.ts'
 import type { Reason } from '../scope/failure.ts'
+import { causeOf, OTHER } from './labels.ts'
 
 export type CallResult = CallReport['result']
 
@@ -44,12 +45,33 @@ export const isUnknownWrite = ({ result, outcome, safety }: CallReport): boolean
   (result === 'gave-up' || result === 'cancelled') && outcome === 'unknown' && safety !== 'safe'
 
 export function countCall(counts: CallCounts, call: CallReport): void {
-  counts.calls++
   counts.attempts += call.attempts
-  counts.results[resultOf(call)]++
   if (call.attempts > 1) counts.retries += call.attempts - 1
+  countEnding(counts, call)
+}
+
+/** All but its attempts. */
+export function countEnding(counts: CallCounts, call: CallReport): void {
+  counts.calls++
+  counts.results[resultOf(call)]++
   if (call.reason) counts.reasons[call.reason]++
   if (isUnknownWrite(call)) counts.unknownWrites++
+}
+
+const MAX_CAUSES = 10
+
+export function addCause(causes: Map<string, number>, cause: string, count: number): void {
+  const key = causes.size < MAX_CAUSES || causes.has(cause) ? cause : OTHER
+  causes.set(key, (causes.get(key) ?? 0) + count)
+}
+
+/** Counts the call's failed attempts, by status or error code. */
+export function countCauses(causes: Map<string, number>, call: CallReport): void {
+  const answered = call.result === 'cancelled' || resultOf(call) === 'success'
+  for (const attempt of call.history) {
+    const cause = attempt.failure || !answered ? causeOf(attempt) : undefined
+    if (cause) addCause(causes, cause, 1)
+  }
 }
 
 /** Adds every number in `more` to its counterpart in `sum`, through objects, arrays and maps. Returns `sum`. */

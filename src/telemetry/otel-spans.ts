@@ -25,52 +25,55 @@ export function recordSpans(tracer: Tracer, call: CallReport, spanEachAttempt: b
   })
   if (span.isRecording()) {
     const inside = trace.setSpan(context.active(), span)
-    const request = requestAttributes(call)
+    const { method, origin } = call
+    const request = method && { ...methodAttributes(method), ...serverAttributes(origin) }
     for (const attempt of call.history) {
       const startTime = startedAt + attempt.startMs
-      // Being cancelled is no error of the attempt's.
-      const cause = result === 'cancelled' && !attempt.failure ? undefined : causeOf(attempt)
-      const attributes = {
-        'stormless.attempt': attempt.attempt,
-        ...(attempt.replica && { 'stormless.replica': attempt.replica }),
-        ...(cause && { 'error.type': cause }),
-        ...(request && { ...request, ...responseAttributes(attempt) }),
-      }
+      const attributes = { ...request, ...attemptOutcome(call, attempt) }
       if (!spanEachAttempt) {
         span.addEvent('stormless.attempt', attributes, startTime)
         continue
       }
-      const method = request?.['http.request.method']
-      const name = method === OTHER ? 'HTTP' : String(method ?? 'attempt')
-      const kind = request ? SpanKind.CLIENT : SpanKind.INTERNAL
-      end(tracer.startSpan(name, { kind, startTime, attributes }, inside), !!cause, startTime + attempt.durationMs)
+      const kind = method ? SpanKind.CLIENT : SpanKind.INTERNAL
+      const child = tracer.startSpan(method ? spanNameOf(method) : 'attempt', { kind, startTime, attributes }, inside)
+      endSpan(child, 'error.type' in attributes, startTime + attempt.durationMs)
     }
   }
-  end(span, failed, endedAt)
+  endSpan(span, failed, endedAt)
 }
 
-function end(span: Span, failed: boolean, at: number): void {
+export function endSpan(span: Span, failed: boolean, at: number): void {
   if (failed) span.setStatus({ code: SpanStatusCode.ERROR })
   span.end(at)
 }
 
-/** There is no `url.full`: events hold no path or query, since those may be secret. */
-function requestAttributes({ method, origin }: CallReport): Attributes | undefined {
-  if (!method) return undefined
-  const known = KNOWN_METHOD.test(method)
-  const url = origin?.startsWith('http') ? new URL(origin) : undefined
+export const spanNameOf = (method: string) => (KNOWN_METHOD.test(method) ? method : 'HTTP')
+
+export const methodAttributes = (method: string): Attributes =>
+  KNOWN_METHOD.test(method)
+    ? { 'http.request.method': method }
+    : { 'http.request.method': OTHER, 'http.request.method_original': method }
+
+/** There is no `url.full`, since a path or a query may be secret. */
+export function serverAttributes(origin: string | undefined): Attributes {
+  if (!origin?.startsWith('http')) return {}
+  const url = new URL(origin)
   return {
-    'http.request.method': known ? method : OTHER,
-    ...(!known && { 'http.request.method_original': method }),
-    ...(url && {
-      'server.address': url.hostname.replace(/^\[|\]$/g, ''),
-      'server.port': Number(url.port || (url.protocol === 'https:' ? 443 : 80)),
-      'url.scheme': url.protocol.slice(0, -1),
-    }),
+    'server.address': url.hostname.replace(/^\[|\]$/g, ''),
+    'server.port': Number(url.port || (url.protocol === 'https:' ? 443 : 80)),
+    'url.scheme': url.protocol.slice(0, -1),
   }
 }
 
-const responseAttributes = ({ attempt, status }: AttemptRecord): Attributes => ({
-  ...(attempt > 1 && { 'http.request.resend_count': attempt - 1 }),
-  ...(status !== undefined && { 'http.response.status_code': status }),
-})
+export function attemptOutcome({ result, method }: CallReport, record: AttemptRecord): Attributes {
+  const { attempt, replica, failure, status } = record
+  // Being cancelled is no error of the attempt's.
+  const cause = result === 'cancelled' && !failure ? undefined : causeOf(record)
+  return {
+    'stormless.attempt': attempt,
+    ...(replica && { 'stormless.replica': replica }),
+    ...(cause && { 'error.type': cause }),
+    ...(method && attempt > 1 && { 'http.request.resend_count': attempt - 1 }),
+    ...(method && status !== undefined && { 'http.response.status_code': status }),
+  }
+}

@@ -1,6 +1,5 @@
 import type { BreakerEvent, BudgetEvent, CallReport } from '../engine/events.ts'
-import { addUp, type CallCounts, countCall, noCalls, resultOf, withoutZeros } from './counts.ts'
-import { causeOf, OTHER } from './labels.ts'
+import { addCause, addUp, type CallCounts, countCall, countCauses, noCalls, withoutZeros } from './counts.ts'
 
 export type Change = BreakerEvent | BudgetEvent
 
@@ -9,8 +8,6 @@ export interface LogLine {
   readonly fields: Record<string, unknown>
   readonly message: string
 }
-
-const MAX_CAUSES = 10
 
 export const replicaOf = (change: Change) => (change.type === 'breaker' ? change.replica : undefined)
 export const subjectOf = (change: Change) => (replicaOf(change) ? `breaker of ${replicaOf(change)}` : change.type)
@@ -49,12 +46,7 @@ export class Summary {
 
   addCall(call: CallReport): void {
     countCall(this.counts, call)
-    if (call.attempts === 1 && resultOf(call) === 'success') return
-    const answered = call.result === 'cancelled' || resultOf(call) === 'success'
-    for (const attempt of call.history) {
-      const cause = attempt.failure || !answered ? causeOf(attempt) : undefined
-      if (cause) this.#addCause(cause, 1)
-    }
+    countCauses(this.#causes, call)
   }
 
   /** Keeps a change that gets no line of its own, so that the log's last word on each breaker is still true. */
@@ -65,7 +57,7 @@ export class Summary {
 
   absorb(other: Summary): void {
     addUp(this.counts, other.counts)
-    for (const [cause, count] of other.#causes) this.#addCause(cause, count)
+    for (const [cause, count] of other.#causes) addCause(this.#causes, cause, count)
     this.#changesHeld += other.#changesHeld
   }
 
@@ -95,10 +87,5 @@ export class Summary {
       },
       message: `${this.name}: ${parts.filter(Boolean).join('; ')}`,
     }
-  }
-
-  #addCause(cause: string, count: number): void {
-    const key = this.#causes.size < MAX_CAUSES || this.#causes.has(cause) ? cause : OTHER
-    this.#causes.set(key, (this.#causes.get(key) ?? 0) + count)
   }
 }

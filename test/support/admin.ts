@@ -10,6 +10,7 @@ import { findProgram, isInstalled } from './programs.ts'
 import { until } from './waiting.ts'
 
 export const promtool = findProgram('promtool')
+export const prometheus = findProgram('prometheus')
 export const hasPromtool = () => isInstalled(promtool, 'promtool', 'apt-get install prometheus')
 
 function readers(adminUrl) {
@@ -29,18 +30,20 @@ function readers(adminUrl) {
 }
 
 /** A silent gateway with an admin port, in this process. It closes with the test. */
-export async function watched(input) {
+export async function watched(input, { lifecycle, clock } = {}) {
   const configOf = (each) => parseConfig({ admin: 0, log: { level: 'silent' }, limits: { drainMs: 60_000 }, ...each })
-  const gateway = await withAdmin(await startInstance(configOf(input)), configOf(input))
+  const gateway = await withAdmin(await startInstance(configOf(input)), configOf(input), lifecycle, clock)
   onTestFinished(gateway.close)
   const reload = (next) => gateway.reload(configOf(next))
   return { url: gateway.urls[0], close: gateway.close, reload, ...readers(gateway.adminUrl) }
 }
 
 /** The gateway's command, whose log fills `lines`. It is stopped with the test. */
-export async function command(input) {
+export async function command(input, { args = [], env = {} } = {}) {
   const file = writeFiles({ 'gateway.json': JSON.stringify(input) })
-  const child = spawn(process.execPath, ['--import', 'tsx', 'src/cli.ts', 'gateway', file], { stdio: 'pipe' })
+  const child = spawn(process.execPath, ['--import', 'tsx', 'src/cli.ts', 'gateway', file, ...args], {
+    env: { ...process.env, ...env },
+  })
   onTestFinished(() => void child.kill('SIGKILL'))
   const lines = []
   createInterface(child.stdout).on('line', (line) => lines.push(JSON.parse(line)))

@@ -2,13 +2,16 @@
 import { type Browser, type BrowserContextOptions, chromium, type Page } from 'playwright-core'
 import { findProgram, isInstalled } from './programs.ts'
 
-const executablePath = ['chromium', 'chromium-browser', 'google-chrome'].map((name) => findProgram(name)).find(Boolean)
+export const chromiumPath = ['chromium', 'chromium-browser', 'google-chrome']
+  .map((name) => findProgram(name))
+  .find(Boolean)
 
 /** For `describe.skipIf(!hasChromium())`. */
-export const hasChromium = () => isInstalled(executablePath, 'Chromium', 'apt-get install chromium')
+export const hasChromium = () => isInstalled(chromiumPath, 'Chromium', 'apt-get install chromium')
 
 /** Playwright's own flags already turn off background networking, updates and sync. */
-export const launchChromium = () => chromium.launch({ executablePath, args: ['--disable-gpu', '--disable-quic'] })
+export const launchChromium = () =>
+  chromium.launch({ executablePath: chromiumPath, args: ['--disable-gpu', '--disable-quic'] })
 
 /** Opens `url`. `errors` collects what the page throws or logs as an error, and `requests` every URL that it asks for. */
 export async function openPage(browser: Browser, url: string, options?: BrowserContextOptions) {

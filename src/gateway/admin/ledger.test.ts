@@ -1,25 +1,29 @@
 import { expect, test } from 'vitest'
 import { VirtualClock } from '../../lab/virtual-clock.ts'
+import { Counter } from './counter.ts'
 import { Ledger } from './ledger.ts'
 import { statusOf } from './status.ts'
-import { countEvent, emptyTally } from './tally.ts'
 
 /** A serving process whose state, and whose answer when it is asked, a test may set. */
-function worker() {
-  let tally = emptyTally()
+function worker(clock) {
+  const counter = new Counter(clock)
   const state = { name: 'app', breaker: 'closed', budget: 30.9, active: 0, waiting: 0, replicas: [replica('a')] }
   const self = {
     state,
     answers: Promise.resolve(),
+    /** Gives a function that ends the call. */
+    start(call = {}, upload = undefined) {
+      const report = { result: 'success', attempts: 1, durationMs: 4, history: [{ replica: 'a' }], ...call }
+      const watcher = counter.watch({ upstream: 'app', upload })
+      for (let n = 0; n < report.attempts; n++) watcher.onAttempt(report.history[0].replica, [])
+      return () => watcher.onEnd(report)
+    },
     count(calls, call = {}) {
-      const event = { type: 'call', name: 'app', result: 'success', attempts: 1, durationMs: 4, ...call }
-      for (let n = 0; n < calls; n++) countEvent(tally, { history: [{ replica: 'a' }], ...event })
+      for (let n = 0; n < calls; n++) self.start(call)()
     },
     async figures() {
       await self.answers
-      const taken = tally
-      tally = emptyTally()
-      return { connections: 1, replayBytes: 0, memoryBytes: 0, upstreams: [state], tally: taken }
+      return { connections: 1, replayBytes: 0, memoryBytes: 0, upstreams: [state], ...counter.take() }
     },
   }
   return self
@@ -29,13 +33,21 @@ const replica = (name, breaker = 'closed') => ({ name, breaker, pending: 0, weig
 
 function setUp(count = 1) {
   const clock = new VirtualClock()
-  const workers = Array.from({ length: count }, worker)
+  const workers = Array.from({ length: count }, () => worker(clock))
   const ledger = new Ledger(() => workers.map((each) => each.figures()), clock)
   async function read(since) {
     await clock.run(ledger.refresh())
     return statusOf(ledger, {}, since).upstreams[0]
   }
-  return { clock, workers, ledger, read }
+  /** Starts 20 calls a second, each answered after the time that `latencyMs` gives. */
+  async function load(seconds, latencyMs) {
+    for (let n = 0; n < seconds * 20; n++) {
+      const end = workers[0].start()
+      if (latencyMs(n) < Infinity) clock.setTimer(end, latencyMs(n))
+      await clock.advance(50)
+    }
+  }
+  return { clock, workers, ledger, read, load }
 }
 
 test('figures add up across workers', async () => {
@@ -98,7 +110,7 @@ test('servers that have left are forgotten', async () => {
 test.each([
   [{}, {}, []],
   [{ result: 'cancelled' }, {}, ['20% of clients left before an answer']],
-  [{ history: [{ replica: 'a', status: 500 }] }, {}, ['20% of calls failed']],
+  [{ history: [{ replica: 'a', status: 500 }] }, {}, ['20% of calls failed', 'cause: status 500']],
   [{ result: 'gave-up', reason: 'overloaded' }, {}, ['20% of calls failed', 'shedding calls']],
   [{ attempts: 3 }, {}, ['1.40 attempts a call']],
   [{}, { replicas: [replica('a'), replica('b', 'open')] }, ['1 of 2 servers out']],
@@ -108,4 +120,65 @@ test.each([
   workers[0].count(2, call)
   Object.assign(workers[0].state, state)
   expect(await read()).toMatchObject({ findings, health: findings.length > 0 ? 'degraded' : 'healthy' })
+})
+
+test.each([
+  ['never answers', Infinity],
+  ['takes 5 s', 5000],
+])('an upstream that took 20 ms and now %s is named within 4 s, and for as long as a call-out takes', async (_, ms) => {
+  const { load, read } = setUp()
+  await load(20, () => 20)
+  expect((await read()).health).toBe('healthy')
+  await load(4, () => ms)
+  expect(await read()).toMatchObject({ health: 'degraded', findings: ['40 calls unanswered for over 2 s'] })
+  await load(600, () => ms)
+  expect((await read()).health).toBe('degraded')
+})
+
+test('attempts show in the second in which they are sent', async () => {
+  const { load, read, clock } = setUp()
+  await load(3, () => 10_000)
+  await clock.advance(12_000)
+  const { history } = await read(0)
+  expect(history.map(({ attemptsPerSecond }) => attemptsPerSecond).slice(0, 4)).toEqual([20, 20, 20, 0])
+  expect(history.slice(4).filter(({ attemptsPerSecond }) => attemptsPerSecond > 0)).toEqual([])
+})
+
+test('calls that are all stuck stay named after their clients stop starting more', async () => {
+  const { workers, read, clock } = setUp()
+  workers[0].start()
+  await clock.advance(30_000)
+  expect(await read()).toMatchObject({ stuck: 1, findings: ['1 call unanswered for over 2 s'] })
+})
+
+test.each([
+  ['always takes 5 s', () => 5000],
+  ['holds one call in five for a long poll', (n) => (n % 5 ? 20 : 30_000)],
+])('an upstream that %s is healthy', async (_, latencyMs) => {
+  const { load, read } = setUp()
+  await load(60, latencyMs)
+  expect((await read()).findings).toEqual([])
+})
+
+test('a lasting change of latency becomes usual', async () => {
+  const { load, read } = setUp()
+  await load(5, () => 20)
+  await load(700, () => 3000)
+  expect((await read()).findings).toEqual([])
+})
+
+test('a slow upload is not a slow upstream', async () => {
+  const { workers, read, clock } = setUp()
+  workers[0].start({}, { complete: false })
+  await clock.advance(5000)
+  expect(await read()).toMatchObject({ stuck: 0, findings: [] })
+})
+
+test('an open breaker keeps its cause, though no attempt has failed of late', async () => {
+  const { workers, read, clock } = setUp()
+  const history = [{ replica: 'a', failure: 'refused', error: { code: 'ECONNREFUSED' } }]
+  workers[0].count(5, { result: 'gave-up', reason: 'attempts', history })
+  workers[0].state.breaker = 'open'
+  await clock.advance(30_000)
+  expect((await read()).findings).toEqual(['breaker open', 'cause: connection refused (ECONNREFUSED)'])
 })

@@ -9,6 +9,7 @@ export interface Point extends Rates {
   /** Milliseconds since 1970. */
   readonly at: number
   readonly budget: number | null
+  readonly active: number
   readonly waiting: number
   readonly breakerOpen: boolean
 }
@@ -63,14 +64,15 @@ export class Ledger {
     this.state = stateOf(answers)
   }
 
-  /** An upstream's counts over the last ten seconds or so. */
-  recent(name: string): { counts: UpstreamCounts; seconds: number } {
+  /** An upstream's counts over the last whole seconds, at most ten, and the one under way. */
+  recent(name: string, seconds = RECENT_SAMPLES): { counts: UpstreamCounts; seconds: number } {
     const counts = emptyUpstream()
-    for (const { upstreams } of this.#slices) {
+    const slices = this.#slices.slice(-seconds - 1)
+    for (const { upstreams } of slices) {
       const slice = upstreams.get(name)
       if (slice) addUp(counts, slice)
     }
-    return { counts, seconds: this.#secondsSince(this.#slices[0] as Slice) }
+    return { counts, seconds: this.#secondsSince(slices[0] as Slice) }
   }
 
   close(): void {
@@ -95,13 +97,13 @@ export class Ledger {
 
   #sample(): void {
     const slice = this.#current
-    for (const { name, budget, waiting, breaker } of this.state.upstreams.values()) {
+    for (const { name, budget, active, waiting, breaker } of this.state.upstreams.values()) {
       const counts = slice.upstreams.get(name) ?? emptyUpstream()
       const points = entryOf(this.history, name, () => [])
       // The wall clock may be set back, and a chart's times must rise.
       const at = Math.max(Date.now(), (points.at(-1)?.at ?? 0) + 1)
       const breakerOpen = breaker === 'open' || counts.breakerOpenings > 0
-      points.push({ at, ...ratesOf(counts, this.#secondsSince(slice)), budget, waiting, breakerOpen })
+      points.push({ at, ...ratesOf(counts, this.#secondsSince(slice)), budget, active, waiting, breakerOpen })
       if (points.length > HISTORY_SAMPLES) points.shift()
     }
     this.#slices.push({ startedAt: this.#clock.now(), upstreams: new Map() })

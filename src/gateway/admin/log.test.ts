@@ -26,6 +26,17 @@ test('the access log has one line a request and no secret, and every attempt car
   expect(JSON.stringify(gateway.lines)).not.toContain('secret')
 })
 
+test("the access log has the request id that the upstream got, and the caller's own", async () => {
+  const server = await faulty()
+  const requestHeaders = { 'x-request-id': '$(requestId)' }
+  const gateway = await command(oneRoute(server, { route: { requestHeaders }, log: { access: true } }))
+  await ask(gateway, '/', { headers: { 'x-request-id': 'x'.repeat(200) } })
+  await gateway.stop()
+  const requestId = server.requests[0].headers['x-request-id']
+  expect(requestId).toMatch(/^[\da-f]{32}$/)
+  expect(requests(gateway)).toMatchObject([{ requestId, callerRequestId: 'x'.repeat(128) }])
+})
+
 test('a burst leaves one whole line for each request, from workers that share an output', async () => {
   const gateway = await command(oneRoute(await faulty(), { workers: 2, log: { access: true } }))
   const paths = Array.from({ length: 100 }, (_, index) => `/${index}/${'x'.repeat(index * 20)}`)

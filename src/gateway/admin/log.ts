@@ -1,9 +1,11 @@
 import { type Logger, pino } from 'pino'
 import type { Log } from '../../config/types.ts'
 import type { Access } from '../server/handler.ts'
+import type { Inbound } from '../server/inbound.ts'
 import { Output } from './output.ts'
 
 const TRACE_PARENT = /^[\da-f]{2}-([\da-f]{32})-/
+const MAX_ID_LENGTH = 128
 
 let output: Output | undefined
 let stamp = { at: 0, field: '' }
@@ -29,16 +31,19 @@ export function openLog({ level }: Pick<Log, 'level'>): Logger {
 /** By this process, since it started. */
 export const droppedLogLines = () => output?.dropped ?? 0
 
-/** It has no query and no header but the host and the trace's id, since those carry credentials and idempotency keys. */
-export function logAccess(log: Logger, access: Access): void {
+/** A host that was refused may hold a password. */
+export const safeHost = ({ host }: Inbound) => (host.includes('@') ? undefined : host)
+export const safePath = ({ rawPath }: Inbound) => (rawPath.startsWith('/') ? rawPath.split('#', 1)[0] : undefined)
+
+/** It has no query and no header but the host and ids, since those carry credentials and idempotency keys. */
+export function logAccess(log: Logger, access: Access, traceId: string | undefined): void {
   const { request, route, upstream, replica, status, bytes, complete, attempts, reason, error, durationMs } = access
   const fields = {
     event: 'request',
     client: request.clientIp,
     method: request.method,
-    // A host that was refused may hold a password.
-    host: request.host.includes('@') ? undefined : request.host,
-    path: request.rawPath.startsWith('/') ? request.rawPath.split('#', 1)[0] : undefined,
+    host: safeHost(request),
+    path: safePath(request),
     route,
     upstream,
     replica,
@@ -49,7 +54,9 @@ export function logAccess(log: Logger, access: Access): void {
     reason,
     error,
     durationMs: Math.round(durationMs * 100) / 100,
-    traceId: TRACE_PARENT.exec(request.header('traceparent') ?? '')?.[1],
+    requestId: request.id,
+    callerRequestId: request.header('x-request-id')?.slice(0, MAX_ID_LENGTH),
+    traceId: traceId ?? TRACE_PARENT.exec(request.header('traceparent') ?? '')?.[1],
   }
   log.info(fields, 'request')
 }

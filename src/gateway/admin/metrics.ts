@@ -2,7 +2,15 @@ import { AggregatorRegistry } from 'prom-client'
 import { DURATION_BOUNDS_MS } from '../../telemetry/counts.ts'
 import type { ServerState, UpstreamState } from './figures.ts'
 import type { Ledger } from './ledger.ts'
-import { emptyRoute, emptyServer, emptyUpstream, type ServerCounts, type UpstreamCounts } from './tally.ts'
+import type { Overview } from './status.ts'
+import {
+  emptyRoute,
+  emptyServer,
+  emptyUpstream,
+  type ServerCounts,
+  STATUS_LABELS,
+  type UpstreamCounts,
+} from './tally.ts'
 
 interface MetricValue {
   readonly value: number
@@ -47,7 +55,8 @@ function durationSamples({ durations, durationSumsMs, calls }: UpstreamCounts): 
 }
 
 /** Every series is there from the start, since Prometheus sees no increase in a counter that first appears as 1. */
-export async function renderMetrics({ state, total, startedAt }: Ledger, routeNames: readonly string[]) {
+export async function renderMetrics(ledger: Ledger, overview: Overview, routeNames: readonly string[]) {
+  const { state, total, startedAt } = ledger
   const upstreams = (read: (counts: UpstreamCounts, state: UpstreamState) => Samples) =>
     [...state.upstreams].flatMap(([upstream, now]) =>
       labelled(read(total.upstreams.get(upstream) ?? emptyUpstream(), now), { upstream }),
@@ -60,11 +69,15 @@ export async function renderMetrics({ state, total, startedAt }: Ledger, routeNa
     )
   const routes = [...new Set([...routeNames, ''])].map((route) => {
     const { statuses, broken } = total.routes.get(route) ?? emptyRoute()
-    const byStatus = Object.fromEntries(statuses.map((count, digit) => [digit ? `${digit}xx` : 'none', count]))
+    const byStatus = Object.fromEntries(statuses.map((count, place) => [STATUS_LABELS[place], count]))
     return { requests: labelled(by('status', byStatus), { route }), broken: labelled(broken, { route }) }
   })
 
   const perUpstream = {
+    started: upstreams(({ started }) => started),
+    slow: upstreams(({ slow }) => slow),
+    stuck: upstreams((_, { stuck }) => stuck),
+    cut: upstreams(({ cut }) => cut),
     calls: upstreams(({ results }) => by('result', results)),
     attempts: upstreams(({ attempts }) => attempts),
     retries: upstreams(({ retries }) => retries),
@@ -86,14 +99,19 @@ export async function renderMetrics({ state, total, startedAt }: Ledger, routeNa
     requests: routes.flatMap(({ requests }) => requests),
     broken: routes.flatMap(({ broken }) => broken),
   }
+  const expiries = overview.certificates.map(({ file, expiresAt }) => ({ value: expiresAt / 1000, labels: { file } }))
 
   const registry = AggregatorRegistry.aggregate([
     [
+      counter('stormless_calls_started_total', 'Calls to an upstream that have begun.', perUpstream.started),
       counter('stormless_calls_total', 'Calls to an upstream that have ended.', perUpstream.calls),
-      counter('stormless_attempts_total', 'Attempts made by those calls.', perUpstream.attempts),
+      counter('stormless_attempts_total', 'Attempts sent.', perUpstream.attempts),
       counter('stormless_retries_total', "Attempts after a call's first, failovers included.", perUpstream.retries),
       counter('stormless_give_ups_total', 'Calls that gave up.', perUpstream.reasons),
       counter('stormless_unknown_writes_total', 'Writes left in doubt by their call.', perUpstream.unknown),
+      counter('stormless_cut_responses_total', 'Good answers whose body the upstream broke off.', perUpstream.cut),
+      counter('stormless_slow_calls_total', 'Calls that have waited far longer than usual.', perUpstream.slow),
+      gauge('stormless_stuck_calls', 'Slow calls that are still waiting.', perUpstream.stuck),
       histogram(DURATION, 'Time until the answer began, with all attempts and waits.', upstreams(durationSamples)),
       counter('stormless_breaker_openings_total', "Times that an upstream's breaker opened.", perUpstream.openings),
       gauge('stormless_breaker_open', "Workers in which an upstream's breaker is open.", perUpstream.open),
@@ -110,6 +128,13 @@ export async function renderMetrics({ state, total, startedAt }: Ledger, routeNa
       gauge('stormless_replay_bytes', 'Request bodies kept so that they can be sent again.', state.replayBytes),
       gauge('stormless_workers', 'Serving processes that answered.', state.workers),
       counter('stormless_dropped_log_lines_total', 'Lines that standard output did not take.', total.droppedLogLines),
+      gauge('stormless_workers_configured', 'Serving processes that there should be.', overview.workersConfigured),
+      gauge(
+        'stormless_last_reload_successful',
+        '0 if the last reload failed, or else 1.',
+        overview.reloadError ? 0 : 1,
+      ),
+      gauge('stormless_certificate_expiry_timestamp_seconds', 'When a certificate in use ends, since 1970.', expiries),
       counter('process_cpu_seconds_total', 'CPU time of all serving processes.', total.cpuSeconds),
       gauge('process_resident_memory_bytes', 'Resident memory of all serving processes.', state.memoryBytes),
       gauge('process_start_time_seconds', 'When the gateway started, since 1970.', Math.floor(startedAt / 1000)),

@@ -3,69 +3,92 @@ import type { GatewayConfig } from '../../config/types.ts'
 import type { PolicyEvent } from '../../engine/events.ts'
 import { type EventLogger, eventLogger } from '../../telemetry/log.ts'
 import type { GatewayOptions } from '../gateway.ts'
+import type { WatchCall } from '../proxy/watcher.ts'
 import type { Access } from '../server/handler.ts'
+import { Counter } from './counter.ts'
+import type { Figures } from './figures.ts'
 import { droppedLogLines, logAccess, openLog } from './log.ts'
-import { countAccess, countEvent, emptyTally, type Tally } from './tally.ts'
+import type { Spans } from './spans.ts'
 
-/** Logs and counts for one serving process. The gateway reads its hooks at each reload, and skips those it lacks. */
+/** Logs, counts and traces for one serving process. The gateway reads its hooks at each reload, and skips those it lacks. */
 export class Observer implements GatewayOptions {
   readonly #log: Logger
+  readonly #counter: Counter | undefined
+  readonly #spans: Spans | undefined
   #accessLog: Logger | undefined
   #eventLog: EventLogger | undefined
-  #tally: Tally | undefined
   #cpu = { user: 0, system: 0 }
   #droppedLogLines = 0
 
-  constructor(config: GatewayConfig) {
+  constructor(config: GatewayConfig, spans?: Spans) {
     this.#log = openLog(config.log)
+    this.#counter = config.admin && new Counter()
+    this.#spans = spans
     this.configure(config)
   }
 
+  get onCall() {
+    return this.#counter || this.#spans ? this.#watch : undefined
+  }
+
   get onEvent() {
-    return this.#tally || this.#eventLog ? this.#hearEvent : undefined
+    return this.#counter || this.#eventLog ? this.#hearEvent : undefined
   }
 
   get onAccess() {
-    return this.#tally || this.#accessLog ? this.#hearAccess : undefined
+    return this.#counter || this.#spans || this.#accessLog ? this.#hearAccess : undefined
   }
 
-  configure({ log, admin }: GatewayConfig): void {
-    this.flush()
+  configure({ log }: GatewayConfig): void {
+    this.#eventLog?.flush()
     this.#log.level = log.level
     const isWritten = this.#log.isLevelEnabled('warn')
     this.#eventLog = isWritten ? eventLogger({ logger: this.#log, summaryMs: log.summaryMs }) : undefined
     // Asking for the access log is enough to get it, whatever the level says of other lines.
     this.#accessLog = log.access ? this.#log.child({}, { level: 'info' }) : undefined
-    if (admin) this.#tally ??= emptyTally()
   }
 
-  /** Hands over what has been counted since the last time, so that a worker which dies takes no total with it. */
-  takeTally(): Tally {
-    const tally = this.#tally ?? emptyTally()
+  /** What has been counted since the last time. */
+  take(): Pick<Figures, 'tally' | 'slowness'> {
+    const { tally, slowness } = (this.#counter ?? new Counter()).take()
     const cpu = process.cpuUsage()
     tally.cpuSeconds = (cpu.user + cpu.system - this.#cpu.user - this.#cpu.system) / 1e6
     this.#cpu = cpu
     tally.droppedLogLines = droppedLogLines() - this.#droppedLogLines
     this.#droppedLogLines += tally.droppedLogLines
-    this.#tally &&= emptyTally()
-    return tally
+    return { tally, slowness }
   }
 
   warn(message: string): void {
     this.#log.warn(message)
   }
 
-  flush(): void {
+  async close(): Promise<void> {
     this.#eventLog?.flush()
+    await this.#spans?.close()
+  }
+
+  readonly #watch: WatchCall = (start) => {
+    const counted = this.#counter?.watch(start)
+    const traced = this.#spans?.watch(start.request)
+    if (!traced) return counted as NonNullable<typeof counted>
+    return {
+      onAttempt: (server, headers) => traced.onAttempt(server, counted?.onAttempt(server, headers) ?? headers),
+      onEnd(report) {
+        counted?.onEnd(report)
+        traced.onEnd(report)
+      },
+    }
   }
 
   readonly #hearEvent = (event: PolicyEvent): void => {
-    if (this.#tally) countEvent(this.#tally, event)
+    this.#counter?.onEvent(event)
     this.#eventLog?.(event)
   }
 
   readonly #hearAccess = (access: Access): void => {
-    if (this.#tally) countAccess(this.#tally, access)
-    if (this.#accessLog) logAccess(this.#accessLog, access)
+    this.#counter?.onAccess(access)
+    const traceId = this.#spans?.end(access)
+    if (this.#accessLog) logAccess(this.#accessLog, access, traceId)
   }
 }

@@ -108,6 +108,24 @@ test('the queue shows, and so do clients that leave and responses that break', a
   await until(async () => expect((await gateway.scrape()).sum('stormless_broken_responses_total')).toBe(1))
 })
 
+test('429 is counted apart from other 4xx', async () => {
+  const gateway = await watched(oneRoute(await faulty({ script: [429, 404, 404] }), { route: { attempts: 1 } }))
+  for (let n = 0; n < 3; n++) await ask(gateway)
+  await until(async () => {
+    const { sum } = await gateway.scrape()
+    expect([sum('stormless_requests_total', '"429"'), sum('stormless_requests_total', '4xx')]).toEqual([1, 2])
+  })
+})
+
+test('a client that leaves or stops reading during a response is no fault of the upstream', async () => {
+  const upstream = await serve((_, response) => response.write(Buffer.alloc(32 << 20)))
+  const gateway = await watched(oneRoute(upstream, { route: { ...QUICK, idleMs: 1000 } }))
+  ;(await open(gateway).end().response).destroy()
+  ;(await open(gateway).end().response).on('error', () => {})
+  await until(async () => expect((await gateway.scrape()).sum('stormless_broken_responses_total')).toBe(2))
+  expect((await gateway.scrape()).sum('stormless_cut_responses_total')).toBe(0)
+})
+
 test('counts last through a reload, and what it removed goes', async () => {
   const [first, second] = [await faulty(), await faulty()]
   const gateway = await watched(oneRoute(first))

@@ -1,13 +1,14 @@
 import { once } from 'node:events'
 import { createServer, type IncomingMessage } from 'node:http'
 import type { AddressInfo } from 'node:net'
+import type { Clock } from '../../base/clock.ts'
 import { formatAddress } from '../../config/address.ts'
 import type { Address, GatewayConfig } from '../../config/types.ts'
 import type { Instance } from '../process/instance.ts'
 import { Ledger } from './ledger.ts'
 import { renderMetrics } from './metrics.ts'
-import { renderStatusPage } from './page.ts'
-import { statusOf } from './status.ts'
+import { renderStatusPage } from './page/page.ts'
+import { type Lifecycle, statusOf } from './status.ts'
 
 export interface AdminInstance extends Instance {
   /** Of the status page. */
@@ -35,32 +36,37 @@ const text = (status: number, line: string): AdminResponse => ({ status, type: '
  * const gateway = await withAdmin(await startInstance(config), config)
  * console.log(gateway.adminUrl)
  */
-export async function withAdmin(instance: Instance, first: GatewayConfig): Promise<AdminInstance> {
+export async function withAdmin(
+  instance: Instance,
+  first: GatewayConfig,
+  lifecycle: Lifecycle = { draining: false, certificates: [] },
+  clock?: Clock,
+): Promise<AdminInstance> {
   const address = first.admin as Address
-  const ledger = new Ledger(() => instance.figures())
+  const ledger = new Ledger(() => instance.figures(), clock)
   const page = renderStatusPage()
   let config = first
-  let draining = false
+  const overview = () => ({ ...lifecycle, urls: instance.urls, workersConfigured: config.workers })
 
   const paths: Record<string, (query: URLSearchParams) => AdminResponse | Promise<AdminResponse>> = {
     '/': () => ({ type: 'text/html; charset=utf-8', body: page }),
     '/healthz': () => text(200, 'ok'),
     // Upstreams have no say: one that is down for every gateway would take them all out of service, with all routes.
     async '/readyz'() {
-      if (!draining) await ledger.refresh()
-      if (draining) return text(503, 'draining')
+      if (!lifecycle.draining) await ledger.refresh()
+      if (lifecycle.draining) return text(503, 'draining')
       return ledger.state.workers > 0 ? text(200, 'ready') : text(503, 'no worker answers')
     },
     async '/metrics'() {
       await ledger.refresh()
       const routeNames = config.routes.map(({ name }) => name)
-      return renderMetrics(ledger, routeNames)
+      return renderMetrics(ledger, overview(), routeNames)
     },
     async '/status.json'(query) {
       const since = query.has('since') ? Number(query.get('since')) : undefined
       if (Number.isNaN(since)) return text(400, '`since` must be a time in milliseconds since 1970')
       await ledger.refresh()
-      const status = statusOf(ledger, { urls: instance.urls, draining, workersConfigured: config.workers }, since)
+      const status = statusOf(ledger, overview(), since)
       return { type: 'application/json', body: JSON.stringify(status) }
     },
   }
@@ -78,7 +84,7 @@ export async function withAdmin(instance: Instance, first: GatewayConfig): Promi
   })
 
   async function close(): Promise<void> {
-    draining = true
+    lifecycle.draining = true
     await instance.close()
     ledger.close()
     server.close().closeAllConnections()

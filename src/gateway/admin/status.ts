@@ -1,10 +1,9 @@
 import type { CallCounts } from '../../telemetry/counts.ts'
+import { type Diagnosis, diagnose } from './diagnosis.ts'
 import type { ServerState, UpstreamState } from './figures.ts'
 import type { Ledger, Point } from './ledger.ts'
 import { type Rates, ratesOf, ratio } from './rates.ts'
 import { emptyServer, emptyUpstream } from './tally.ts'
-
-export type Condition = 'down' | 'degraded' | 'healthy' | 'idle'
 
 export interface ServerStatus extends ServerState {
   readonly attemptsPerSecond: number
@@ -12,10 +11,7 @@ export interface ServerStatus extends ServerState {
   readonly failed: number | null
 }
 
-export interface UpstreamStatus extends Omit<UpstreamState, 'servers'> {
-  readonly health: Condition
-  /** What is wrong, the worst first. */
-  readonly findings: string[]
+export interface UpstreamStatus extends Omit<UpstreamState, 'servers'>, Diagnosis {
   /** The last ten seconds. */
   readonly recent: Rates
   /** Since the start. */
@@ -24,9 +20,18 @@ export interface UpstreamStatus extends Omit<UpstreamState, 'servers'> {
   readonly history?: Point[]
 }
 
-export interface Overview {
+/** What the gateway's command knows, and its workers do not. */
+export interface Lifecycle {
+  /** From the first signal to stop. */
+  draining: boolean
+  /** Why the last reload failed, if it did. */
+  reloadError?: string
+  /** Those in use, with the end of each in milliseconds since 1970. */
+  certificates: readonly { readonly file: string; readonly expiresAt: number }[]
+}
+
+export interface Overview extends Readonly<Lifecycle> {
   readonly urls: readonly string[]
-  readonly draining: boolean
   readonly workersConfigured: number
 }
 
@@ -39,12 +44,7 @@ export interface Status extends Overview {
   readonly upstreams: UpstreamStatus[]
 }
 
-/** The alert rules have the same limit. A budget allows about 1.1. */
-export const HIGH_AMPLIFICATION = 1.25
-export const DEGRADED_SUCCESS = 0.99
-export const DOWN_SUCCESS = 0.5
-/** An upstream that hangs has no failures to show, if its clients give up before the deadline. */
-const MANY_CANCELLED = 0.1
+const WAITS_SECONDS = 2
 
 /** With `since`, each upstream has its points from after that time. */
 export function statusOf(ledger: Ledger, overview: Overview, since?: number): Status {
@@ -53,35 +53,19 @@ export function statusOf(ledger: Ledger, overview: Overview, since?: number): St
     const { counts, seconds } = ledger.recent(state.name)
     const recent = ratesOf(counts, seconds)
     const servers = [...state.servers.values()].map((server) => {
-      const { attempts, failures } = counts.servers.get(server.name) ?? emptyServer()
-      return { ...server, attemptsPerSecond: ratio(attempts, seconds) ?? 0, failed: ratio(failures, attempts) }
+      const { attempts, ended, failures } = counts.servers.get(server.name) ?? emptyServer()
+      return { ...server, attemptsPerSecond: ratio(attempts, seconds) ?? 0, failed: ratio(failures, ended) }
     })
     const { calls, attempts, retries, results, reasons, unknownWrites } =
       ledger.total.upstreams.get(state.name) ?? emptyUpstream()
     const total = { calls, attempts, retries, results, reasons, unknownWrites }
-    const history = since === undefined ? undefined : ledger.history.get(state.name)?.filter(({ at }) => at > since)
-    return { ...state, ...diagnose(state, recent, workers), recent, total, servers, history }
+    const points = ledger.history.get(state.name)
+    const history = since === undefined ? undefined : points?.filter(({ at }) => at > since)
+    const isOpen = servers.some(({ openIn }) => openIn > 0) || state.openIn > 0
+    const known = [...((isOpen && points) || []), recent].findLast(({ causes }) => Object.keys(causes).length > 0)
+    const waits = ledger.recent(state.name, WAITS_SECONDS).counts
+    const diagnosis = diagnose({ state, recent, waits, causes: known?.causes ?? {}, workers })
+    return { ...state, ...diagnosis, recent, total, servers, history }
   })
   return { at: Date.now(), startedAt: ledger.startedAt, ...overview, workers, connections, upstreams }
-}
-
-function diagnose(state: UpstreamState, recent: Rates, workers: number): { health: Condition; findings: string[] } {
-  const { amplification, gaveUp, unknownWrites, callsPerSecond } = recent
-  const success = recent.success ?? 1
-  const cancelled = recent.cancelled ?? 0
-  const ejected = [...state.servers.values()].filter(({ openIn }) => openIn > 0).length
-  const isAmplified = callsPerSecond >= 1 && (amplification ?? 0) > HIGH_AMPLIFICATION
-  const findings = [
-    state.openIn > 0 && `breaker open${state.openIn < workers ? ` in ${state.openIn} of ${workers} workers` : ''}`,
-    success < DEGRADED_SUCCESS && `${Math.round((1 - success) * 100)}% of calls failed`,
-    cancelled > MANY_CANCELLED && `${Math.round(cancelled * 100)}% of clients left before an answer`,
-    unknownWrites > 0 && `${unknownWrites} ${unknownWrites === 1 ? 'write' : 'writes'} with an unknown outcome`,
-    ejected > 0 && state.servers.size > 1 && `${ejected} of ${state.servers.size} servers out`,
-    gaveUp.budget && 'retry budget ran out',
-    gaveUp.overloaded && 'shedding calls',
-    isAmplified && `${amplification?.toFixed(2)} attempts a call`,
-  ].filter((finding) => typeof finding === 'string')
-  if (state.openIn === workers || success < DOWN_SUCCESS) return { health: 'down', findings }
-  if (findings.length > 0) return { health: 'degraded', findings }
-  return { health: callsPerSecond > 0 || state.active > 0 ? 'healthy' : 'idle', findings }
 }

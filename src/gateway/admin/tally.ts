@@ -1,15 +1,32 @@
 // What a serving process counts. It is on every request's path, so it only adds to plain numbers.
-import type { PolicyEvent } from '../../engine/events.ts'
-import { type CallCounts, countCall, DURATION_BOUNDS_MS, entryOf, noCalls } from '../../telemetry/counts.ts'
+import type { CallReport } from '../../engine/events.ts'
+import {
+  type CallCounts,
+  countCauses,
+  countEnding,
+  DURATION_BOUNDS_MS,
+  entryOf,
+  noCalls,
+} from '../../telemetry/counts.ts'
+import { SLOW_CLIENT } from '../problem.ts'
 import type { Access } from '../server/handler.ts'
+import type { WaitCounts } from './waiting.ts'
 
 export interface ServerCounts {
   attempts: number
-  /** Transient failures, and other 5xx answers. */
+  /** Attempts whose call has ended. */
+  ended: number
+  /** Those of them that failed transiently, or got another 5xx. */
   failures: number
 }
 
-export interface UpstreamCounts extends CallCounts {
+/** `calls` counts those that have ended. `attempts` and `retries` are counted as they are sent. */
+export interface UpstreamCounts extends CallCounts, WaitCounts {
+  started: number
+  /** Calls that got a good answer, whose body the upstream then broke off. */
+  cut: number
+  /** Failed attempts, by status or error code. */
+  causes: Map<string, number>
   /** Calls in each bucket of `DURATION_BOUNDS_MS`, and then those that took longer. */
   durations: number[]
   /** The time that the calls in each bucket took, added up. */
@@ -18,8 +35,11 @@ export interface UpstreamCounts extends CallCounts {
   servers: Map<string, ServerCounts>
 }
 
+/** By the status's first digit, and then 429. */
+export const STATUS_LABELS = ['none', '1xx', '2xx', '3xx', '4xx', '5xx', '429']
+
 export interface RouteCounts {
-  /** By the first digit of the status; 0 if no response began. */
+  /** One for each of `STATUS_LABELS`. */
   statuses: number[]
   /** Responses that began and did not end. */
   broken: number
@@ -34,38 +54,53 @@ export interface Tally {
 }
 
 export const emptyTally = (): Tally => ({ upstreams: new Map(), routes: new Map(), cpuSeconds: 0, droppedLogLines: 0 })
-export const emptyServer = (): ServerCounts => ({ attempts: 0, failures: 0 })
-export const emptyRoute = (): RouteCounts => ({ statuses: [0, 0, 0, 0, 0, 0], broken: 0 })
+export const emptyServer = (): ServerCounts => ({ attempts: 0, ended: 0, failures: 0 })
+export const emptyRoute = (): RouteCounts => ({ statuses: STATUS_LABELS.map(() => 0), broken: 0 })
 
 const emptyBuckets = () => [0, ...DURATION_BOUNDS_MS.map(() => 0)]
 
 export const emptyUpstream = (): UpstreamCounts => ({
   ...noCalls(),
+  started: 0,
+  slow: 0,
+  prompt: 0,
+  cut: 0,
+  causes: new Map(),
   durations: emptyBuckets(),
   durationSumsMs: emptyBuckets(),
   breakerOpenings: 0,
   servers: new Map(),
 })
 
-export function countEvent(tally: Tally, event: PolicyEvent): void {
-  const counts = entryOf(tally.upstreams, event.name, emptyUpstream)
-  if (event.type === 'breaker' && event.state === 'open' && !event.replica) counts.breakerOpenings++
-  if (event.type !== 'call') return
-  countCall(counts, event)
+export const countsOf = (tally: Tally, upstream: string) => entryOf(tally.upstreams, upstream, emptyUpstream)
+
+export function countAttempt(counts: UpstreamCounts, server: string, isRetry: boolean): void {
+  counts.attempts++
+  if (isRetry) counts.retries++
+  entryOf(counts.servers, server, emptyServer).attempts++
+}
+
+export function countEnd(counts: UpstreamCounts, call: CallReport): void {
+  countEnding(counts, call)
+  countCauses(counts.causes, call)
   let bucket = 0
-  while (event.durationMs > (DURATION_BOUNDS_MS[bucket] ?? Infinity)) bucket++
+  while (call.durationMs > (DURATION_BOUNDS_MS[bucket] ?? Infinity)) bucket++
   ;(counts.durations[bucket] as number)++
-  ;(counts.durationSumsMs[bucket] as number) += event.durationMs
-  for (const { replica, failure, status = 0 } of event.history) {
+  ;(counts.durationSumsMs[bucket] as number) += call.durationMs
+  for (const { replica, failure, status = 0 } of call.history) {
     const server = entryOf(counts.servers, replica as string, emptyServer)
-    server.attempts++
+    server.ended++
     if (failure || status >= 500) server.failures++
   }
 }
 
-export function countAccess(tally: Tally, { route = '', status, complete }: Access): void {
+export function countAccess(tally: Tally, { route = '', upstream, status, complete, error }: Access): void {
   const counts = entryOf(tally.routes, route, emptyRoute)
   // RFC 9110 has a client treat a status past 599 as a 5xx.
-  ;(counts.statuses[Math.min(5, Math.floor(status / 100))] as number)++
-  if (status > 0 && !complete) counts.broken++
+  const place = status === 429 ? STATUS_LABELS.length - 1 : Math.min(5, Math.floor(status / 100))
+  ;(counts.statuses[place] as number)++
+  if (status === 0 || complete) return
+  counts.broken++
+  // A client that leaves gives no error, and a 5xx has been counted as a failure already.
+  if (upstream && error && error !== SLOW_CLIENT.error && status < 500) countsOf(tally, upstream).cut++
 }

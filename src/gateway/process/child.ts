@@ -1,5 +1,6 @@
 import cluster, { type Worker } from 'node:cluster'
-import { type Order, WORKER_MARK, type WorkerReply } from './worker.ts'
+import { WORKER_MARK } from './mark.ts'
+import type { Order, WorkerReply } from './worker.ts'
 
 const TICK_MS = 1000
 /** For an order that needs nothing but a turn of the worker's event loop. */

@@ -1,6 +1,8 @@
 import type { GatewayConfig } from '../../config/types.ts'
 import type { Figures } from '../admin/figures.ts'
+import { openLog } from '../admin/log.ts'
 import { Observer } from '../admin/observer.ts'
+import { startTracing } from '../admin/tracing.ts'
 import { startGateway } from '../gateway.ts'
 import type { CountRequest } from '../routing/rate-counter.ts'
 import { memoryBytes, watchDescriptors } from './resources.ts'
@@ -16,7 +18,8 @@ export interface Instance {
 
 /** Serves requests in this process: the only one, or a worker. */
 export async function startInstance(first: GatewayConfig, countRequest?: CountRequest): Promise<Instance> {
-  const observer = new Observer(first)
+  const spans = await startTracing((message) => openLog(first.log).warn(message))
+  const observer = new Observer(first, spans)
   const gateway = await startGateway(first, observer, countRequest)
   const stopWatching = watchDescriptors((message) => observer.warn(message))
   let config = first
@@ -36,10 +39,8 @@ export async function startInstance(first: GatewayConfig, countRequest?: CountRe
     },
     async close() {
       stopWatching()
-      await gateway.close().finally(() => observer.flush())
+      await gateway.close().finally(() => observer.close())
     },
-    figures: () => [
-      Promise.resolve({ ...gateway.snapshot(), tally: observer.takeTally(), memoryBytes: memoryBytes() }),
-    ],
+    figures: () => [Promise.resolve({ ...gateway.snapshot(), ...observer.take(), memoryBytes: memoryBytes() })],
   }
 }

@@ -1,18 +1,14 @@
-import cluster from 'node:cluster'
 import type { GatewayConfig } from '../../config/types.ts'
+import { tuneHeap } from './heap.ts'
 import { type Instance, startInstance } from './instance.ts'
 import { countInFirstProcess } from './shared-rates.ts'
 
 export type Order = { do: 'serve'; config: GatewayConfig } | { do: 'close' | 'figures' | 'ping' }
 export type WorkerReply = { id: number; value?: unknown; error?: string }
 
-export const WORKER_MARK = 'STORMLESS_WORKER'
-
-/** Process managers start their programs as cluster workers too, so that alone does not tell. */
-export const isWorker = () => cluster.isWorker && process.env[WORKER_MARK] === '1'
-
 /** Does as the first process says. */
 export function serveAsWorker(): void {
+  tuneHeap()
   let starting: Promise<Instance> | undefined
   const obey = async (order: Order) => {
     if (order.do === 'figures') return (await starting)?.figures()[0]
@@ -23,7 +19,7 @@ export function serveAsWorker(): void {
     return (await starting).urls
   }
   // A terminal or systemd signals the whole group, and the first process acts for all.
-  for (const signal of ['SIGHUP', 'SIGINT', 'SIGTERM']) process.on(signal, () => {})
+  for (const signal of ['SIGHUP', 'SIGINT', 'SIGQUIT', 'SIGTERM']) process.on(signal, () => {})
   process.on('message', async ({ id, order }: { id: number; order?: Order }) => {
     if (!order) return
     const outcome = await obey(order).then(

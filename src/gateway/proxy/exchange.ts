@@ -6,12 +6,14 @@ import type { Inbound } from '../server/inbound.ts'
 import type { Reply } from '../server/reply.ts'
 import type { Upload } from '../server/upload.ts'
 import type { Upstream } from '../upstream/upstream.ts'
+import type { WatchCall } from './watcher.ts'
 
 /** Where a route's requests go, and under what policy. */
 export interface Destination {
   readonly route: Route
   readonly upstream: Upstream
   readonly settings: Settings
+  readonly onCall: WatchCall | undefined
 }
 
 /** A request that is bound for an upstream, and the way back to its client. */

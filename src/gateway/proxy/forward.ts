@@ -17,14 +17,16 @@ function startCall(exchange: Exchange, recipient: Recipient): void {
   const { request, plan, headers, upload, receivedAt } = exchange
   const { route, settings, upstream } = plan
   const { method, header, trusted } = request
+  const watcher = plan.onCall?.({ request, upstream: route.upstream as string, upload })
   const transport: Transport = (attempt, sender) => {
     const endpoint = attempt.replica as Endpoint
     exchange.replica = endpoint.name
-    return new UpstreamRequest(exchange, endpoint, sender)
+    const sent = watcher?.onAttempt(endpoint.name, headers) ?? headers
+    return new UpstreamRequest(sent === headers ? exchange : { ...exchange, headers: sent }, endpoint, sender)
   }
   const key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined
   const proxied = { route, settings, dependency: upstream.dependency, method, header, trusted, key, receivedAt, upload }
-  const proxyCall = new ProxyCall(proxied, transport, recipient)
+  const proxyCall = new ProxyCall(proxied, transport, recipient, watcher?.onEnd)
   exchange.call = proxyCall.call
   proxyCall.start()
 }

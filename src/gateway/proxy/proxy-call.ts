@@ -2,6 +2,7 @@ import { Timer } from '../../base/timer.ts'
 import type { Route } from '../../config/types.ts'
 import { type Call, createCall } from '../../engine/call.ts'
 import type { Dependency } from '../../engine/dependency.ts'
+import type { CallReport } from '../../engine/events.ts'
 import type { Settings } from '../../engine/options.ts'
 import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
 import { invitesRetry, writeVerdict } from '../../failures/advice.ts'
@@ -42,11 +43,13 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   readonly safety: Safety
   readonly key: string | undefined
   readonly method: string
+  readonly wantsReport: boolean
   readonly call: Call
   readonly #request: ProxiedRequest
   readonly #transport: Transport
   readonly #recipient: Recipient
   readonly #caller: CallerScope
+  readonly #onEnd: ((report: CallReport) => void) | undefined
   // Of the latest attempt. Earlier ones are heard from no more.
   #attempt!: Attempt<Outbound>
   #outbound: Outbound | undefined
@@ -57,7 +60,12 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   #settled = false
   #cancelled = false
 
-  constructor(request: ProxiedRequest, transport: Transport, recipient: Recipient) {
+  constructor(
+    request: ProxiedRequest,
+    transport: Transport,
+    recipient: Recipient,
+    onEnd?: (report: CallReport) => void,
+  ) {
     const { route, settings, method, key } = request
     this.method = method
     this.key = key
@@ -65,6 +73,8 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     this.#request = request
     this.#transport = transport
     this.#recipient = recipient
+    this.#onEnd = onEnd
+    this.wantsReport = !!onEnd
     this.#caller = new CallerScope(settings.clock, request.receivedAt, request.header, request.trusted)
     this.call = createCall(request.dependency, settings, this, this.#caller)
   }
@@ -160,15 +170,15 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     outbound.discard()
   }
 
-  resolve(outbound: Outbound, { attempts }: CallEnd): void {
-    this.#settle(outbound.isFlushed && attempts === 1)
+  resolve(outbound: Outbound, end: CallEnd): void {
+    this.#settle(end, outbound.isFlushed && end.attempts === 1)
     const head = outbound.head as Head
     if (invitesRetry(head.status)) head.headers = this.#withVerdict(head.headers)
     outbound.deliver(this.#recipient)
   }
 
   reject(error: unknown, end: CallEnd): void {
-    this.#settle()
+    this.#settle(end)
     if (this.#cancelled) return
     const failure = callProblem(error, end)
     const problem = { ...failure, headers: this.#withVerdict(failure.headers ?? []) }
@@ -218,8 +228,9 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     if (this.#uploading) this.#request.upload?.hold()
   }
 
-  #settle(flushed = false): void {
+  #settle(end: CallEnd, flushed = false): void {
     this.#settled = true
+    this.#onEnd?.(end.report())
     this.#request.upload?.release(flushed)
   }
 

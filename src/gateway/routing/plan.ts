@@ -37,7 +37,10 @@ const basePlan = (route: Route): BasePlan => ({
   responseHeaders: compileResponseHeaders(route),
 })
 
-export function planProxy(route: Route, parts: Pick<ProxyPlan, 'upstream' | 'settings' | 'proxy'>): ProxyPlan {
+export function planProxy(
+  route: Route,
+  parts: Pick<ProxyPlan, 'upstream' | 'settings' | 'onCall' | 'proxy'>,
+): ProxyPlan {
   return {
     ...basePlan(route),
     target: compileTarget(route),

@@ -3,7 +3,7 @@ import type { Http2ServerResponse } from 'node:http2'
 import type { Duplex } from 'node:stream'
 import type { Route } from '../../config/types.ts'
 import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from '../header-list.ts'
-import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem } from '../problem.ts'
+import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem, SLOW_CLIENT } from '../problem.ts'
 import type { Recipient, Source } from '../proxy/recipient.ts'
 import { type Head, isBodiless, type ResponseHeaders } from '../routing/response-headers.ts'
 import { Idle } from './idle.ts'
@@ -192,7 +192,8 @@ export class Reply implements Recipient {
 
   #watch(): void {
     this.#idle ??= new Idle(this.#plan?.route.idleMs ?? DEFAULT_IDLE_MS, () => {
-      this.problem ??= NO_ANSWER
+      // What is still to be written is waiting for the client.
+      this.problem ??= this.#response.writableLength > 0 ? SLOW_CLIENT : NO_ANSWER
       this.complete = false
       this.drop()
     }).start()

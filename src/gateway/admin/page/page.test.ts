@@ -1,9 +1,9 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest'
-import { watched } from '../../../test/support/admin.ts'
-import { hasChromium, launchChromium, openPage } from '../../../test/support/chromium.ts'
-import { ask, oneRoute } from '../../../test/support/gateway.ts'
-import { faulty } from '../../../test/support/http.ts'
-import { until } from '../../../test/support/waiting.ts'
+import { watched } from '../../../../test/support/admin.ts'
+import { hasChromium, launchChromium, openPage } from '../../../../test/support/chromium.ts'
+import { ask, oneRoute } from '../../../../test/support/gateway.ts'
+import { faulty } from '../../../../test/support/http.ts'
+import { until } from '../../../../test/support/waiting.ts'
 
 const slot = (page, name) => page.locator(`[data-slot="${name}"]`)
 const shows = (page, name, text) => until(async () => expect(await slot(page, name).innerText()).toMatch(text))
