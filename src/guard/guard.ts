@@ -58,6 +58,7 @@ export class Guard {
   /** Reports a refusal, and returns the answer to it. */
   turnAway(scope: RequestScope, reason: 'deadline' | 'overloaded', now: number): ProblemResponse {
     const { name, onEvent } = this.settings
+    scope.turnedAway = true
     if (isHeard(onEvent)) {
       const waitedMs = now - scope.arrivedAt
       const unstarted = { outcome: 'not-sent', attempts: 0, history: [], waitedMs, durationMs: waitedMs } as const

@@ -2,8 +2,9 @@ import type { Clock } from '../base/clock.ts'
 import { invitesRetry, NO_HEADERS, readVerdict, writeVerdict } from '../failures/advice.ts'
 import { classifyStatus } from '../failures/classify-status.ts'
 import type { HeaderReader } from '../failures/retry-after.ts'
-import { IDEMPOTENCY_KEY, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
+import { IDEMPOTENCY_KEY, NOT_STARTED, RETRY_AFTER, SHOULD_RETRY } from '../http/headers.ts'
 import { readIsRetry, readRetriedAbove, readTimeoutMs } from '../http/incoming.ts'
+import { readNonce } from '../http/nonce.ts'
 import { requestSafety } from '../http/outgoing.ts'
 import type { TokenBucket } from '../limits/budget.ts'
 import type { Failure } from '../scope/failure.ts'
@@ -32,6 +33,9 @@ export class RequestScope extends Scope {
   budget: TokenBucket | false | undefined
   /** The caller has disconnected. Known only once `watch` has been called. */
   gone = false
+  /** A guard has answered in the handler's place. */
+  turnedAway = false
+  readonly #nonce: string | undefined
   readonly #callerLeavesAt: number
   readonly #callerMayRepeat: boolean
   readonly #fromBrowser: boolean
@@ -51,6 +55,7 @@ export class RequestScope extends Scope {
     this.#fromBrowser = !!header('origin')
     const key = header(IDEMPOTENCY_KEY)
     if (key) this.trustKey(key)
+    this.#nonce = key ? readNonce(header) : undefined
     this.#callerMayRepeat = requestSafety(method, !!key, this.isRetry || !!this.failFast) !== 'unsafe'
   }
 
@@ -95,6 +100,9 @@ export class RequestScope extends Scope {
     if (!mayAmend) return
     const headers: Record<string, string> = {}
     const amended = invitesRetry(status) ? this.#explainFailure(status, header, headers) : status
+    if (this.#nonce && this.turnedAway && !this.hasWritten && !this.#lifted) headers[NOT_STARTED] = this.#nonce
+    // A handler has passed this on from further down, so it is not true of this request.
+    else if (header(NOT_STARTED)) headers[NOT_STARTED] = 'false'
     if (this.#fromBrowser) exposeToBrowsers(header, headers)
     return { status: amended, headers }
   }

@@ -1,5 +1,5 @@
 import type { HeaderReader } from '../failures/retry-after.ts'
-import { REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
+import { REQUEST_ATTEMPT, REQUEST_NONCE, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
 
 const GRPC_TIMEOUT = 'grpc-timeout'
 const MILLISECOND_ALIASES = ['connect-timeout-ms', 'x-envoy-expected-rq-timeout-ms']
@@ -7,7 +7,7 @@ const MILLISECOND_TIMEOUTS = [REQUEST_TIMEOUT, ...MILLISECOND_ALIASES]
 const GRPC_UNIT_MS: Record<string, number> = { H: 3_600_000, M: 60_000, S: 1000, m: 1, u: 1e-3, n: 1e-6 }
 
 /** Every request header that describes one hop's attempt, and so must not be passed on as it is. */
-export const ATTEMPT_HEADERS = [...MILLISECOND_TIMEOUTS, GRPC_TIMEOUT, REQUEST_ATTEMPT, REQUEST_RETRY]
+export const ATTEMPT_HEADERS = [...MILLISECOND_TIMEOUTS, GRPC_TIMEOUT, REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_NONCE]
 
 /** The time that the caller will wait: the shortest that it names, or `Infinity`. Malformed values are ignored. */
 export function readTimeoutMs(header: HeaderReader): number {

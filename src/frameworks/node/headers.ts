@@ -2,8 +2,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 
 export function requestHeaders({ headers }: IncomingMessage): HeaderReader {
-  // Only Set-Cookie is ever a list.
-  return (name) => headers[name] as string | undefined
+  // Only Set-Cookie is ever a list. HTTP/2 has another name for Host.
+  return (name) => (headers[name] ?? (name === 'host' ? headers[':authority'] : undefined)) as string | undefined
 }
 
 /** Sets headers in any form that `writeHead` takes: an object, a list of pairs, or names and values in turn. */

@@ -1,4 +1,5 @@
-import { IDEMPOTENCY_KEY } from '../../http/headers.ts'
+import { IDEMPOTENCY_KEY, REQUEST_NONCE } from '../../http/headers.ts'
+import { addressedTo } from '../../http/nonce.ts'
 import { findHeader } from '../header-list.ts'
 import type { Endpoint } from '../upstream/endpoint.ts'
 import { UpstreamRequest } from '../upstream/upstream-request.ts'
@@ -7,13 +8,16 @@ import { ProxyCall } from './proxy-call.ts'
 import type { Recipient } from './recipient.ts'
 import type { Transport } from './transport.ts'
 
-/** Sends a request to its route's upstream, under the route's policy, and gives the answer to `recipient`. */
-export function forward(exchange: Exchange, recipient: Recipient = exchange.reply): void {
-  if (exchange.upload) exchange.upload.start(() => startCall(exchange, recipient))
-  else startCall(exchange, recipient)
+/**
+ * Sends a request to its route's upstream, under the route's policy, and gives the answer to `recipient`. The upstream's
+ * guard sends a `nonce` back if it never starts on the request.
+ */
+export function forward(exchange: Exchange, recipient: Recipient = exchange.reply, nonce?: string): void {
+  if (exchange.upload) exchange.upload.start(() => startCall(exchange, recipient, nonce))
+  else startCall(exchange, recipient, nonce)
 }
 
-function startCall(exchange: Exchange, recipient: Recipient): void {
+function startCall(exchange: Exchange, recipient: Recipient, nonce: string | undefined): void {
   const { request, plan, headers, upload, receivedAt } = exchange
   const { route, settings, upstream } = plan
   const { method, header, trusted } = request
@@ -21,7 +25,8 @@ function startCall(exchange: Exchange, recipient: Recipient): void {
   const transport: Transport = (attempt, sender) => {
     const endpoint = attempt.replica as Endpoint
     exchange.replica = endpoint.name
-    const sent = watcher?.onAttempt(endpoint.name, headers) ?? headers
+    let sent = watcher?.onAttempt(endpoint.name, headers) ?? headers
+    if (nonce) sent = [...sent, REQUEST_NONCE, addressedTo(exchange.host || endpoint.host, nonce)]
     return new UpstreamRequest(sent === headers ? exchange : { ...exchange, headers: sent }, endpoint, sender)
   }
   const key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined

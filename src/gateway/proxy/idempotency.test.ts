@@ -1,3 +1,4 @@
+import { request } from 'node:http'
 import { text } from 'node:stream/consumers'
 import pg from 'pg'
 import { beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
@@ -9,6 +10,7 @@ import { durableBackends } from '../../../test/support/stores.ts'
 import { EVENTUALLY, latch, until } from '../../../test/support/waiting.ts'
 import { parseConfig } from '../../config/load.ts'
 import { VirtualClock } from '../../lab/virtual-clock.ts'
+import { guard } from '../../node.ts'
 import { startGateway } from '../gateway.ts'
 
 const configOf = (server, idempotency, route?) =>
@@ -260,4 +262,62 @@ test.skipIf(!hasPostgres())('a drain frees the keys whose claims the store took 
   await locker.query('COMMIT')
   await closed
   expect((await locker.query('SELECT FROM stormless_keys')).rowCount).toBe(0)
+})
+
+describe("a refusal by the upstream's guard", () => {
+  let store
+  beforeAll(async () => {
+    const { url, stop } = await durableBackends[0].start()
+    store = url
+    return stop
+  })
+
+  /** A service whose one slot is taken until `free` is called. */
+  async function fullService() {
+    const [taken, finish] = [latch(), latch()]
+    const guarded = guard({ concurrency: 1 })
+    const hurried = guard({ deadlineMs: 100 })
+    const handler = vi.fn((res) => res.end('paid'))
+    const { url } = await serve((req, res) => {
+      if (req.url === '/slow') return guarded(req, res, () => taken.open() ?? finish.then(() => res.end()))
+      return hurried(req, res, () => guarded(req, res, () => handler(res)))
+    })
+    const slow = fetch(`${url}/slow`)
+    await taken
+    const free = () => finish.open() ?? slow
+    onTestFinished(free)
+    return { url, handler, free }
+  }
+
+  test.each([{}, { requestHeaders: { host: '' } }])('frees the key, on a route with %o', async (route) => {
+    const { url, handler, free } = await fullService()
+    const { post } = await start(configOf(url, { store }, route))
+    const { status, headers } = await post()
+    expect(status).toBeGreaterThanOrEqual(503)
+    expect([headers.get('not-started'), handler.mock.calls.length]).toEqual([null, 0])
+    if (status === 503) expect(headers.get('x-should-retry')).toBe(null)
+    await free()
+    await expect.poll(async () => (await post()).text(), EVENTUALLY).toBe('paid')
+    expect(handler).toHaveBeenCalledTimes(1)
+  })
+
+  test.each([
+    ['a service with no guard that copies every header but Host', (_req, _res, next) => next(), ['host']],
+    ['a guarded service that copies every header', guard(), []],
+  ])('does not free it when it is passed on by %s', async (_, before, dropped) => {
+    const below = await fullService()
+    const wrote = vi.fn()
+    const { url } = await serve((req, res) =>
+      before(req, res, () => {
+        wrote()
+        const headers = Object.fromEntries(Object.entries(req.headers).filter(([name]) => !dropped.includes(name)))
+        const passOn = (answer) => answer.pipe(res.writeHead(answer.statusCode, answer.headers))
+        req.pipe(request(below.url + req.url, { method: 'POST', headers }, passOn))
+      }),
+    )
+    const { post } = await start(configOf(url, { store }))
+    expect((await post()).status).toBeGreaterThanOrEqual(503)
+    expect((await post()).headers.get('idempotent-replayed')).toBe('true')
+    expect(wrote).toHaveBeenCalledTimes(1)
+  })
 })

@@ -1,5 +1,6 @@
+import { randomUUID } from 'node:crypto'
 import type { StoredIdempotency } from '../../config/types.ts'
-import { IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, SHOULD_RETRY } from '../../http/headers.ts'
+import { IDEMPOTENCY_KEY, IDEMPOTENT_REPLAYED, NOT_STARTED, SHOULD_RETRY } from '../../http/headers.ts'
 import { KeyChecker } from '../../idempotency/key-checker.ts'
 import { KeyedRequest } from '../../idempotency/keyed-request.ts'
 import type { ReplyHeaders } from '../../idempotency/record.ts'
@@ -39,7 +40,10 @@ export function keyedProxy(config: StoredIdempotency, store: Store, busy: Set<Pr
     })
     if (!(entered instanceof KeyedRequest)) return send(reply, entered, IDEMPOTENT_REPLAYED in entered.headers)
 
-    const recorded = new Promise<void>((done) => forward(exchange, new KeyedAnswer(entered, reply, done)))
+    const recorded = new Promise<void>((done) => {
+      const answer = new KeyedAnswer(entered, reply, done)
+      forward(exchange, answer, answer.nonce)
+    })
     busy.add(recorded)
     await recorded
     busy.delete(recorded)
@@ -56,6 +60,7 @@ export function keyedProxy(config: StoredIdempotency, store: Store, busy: Set<Pr
 /** Takes the upstream's answer, whether or not the client still waits, and passes it on once it is recorded. */
 class KeyedAnswer implements Recipient {
   source: Source | undefined
+  readonly nonce = randomUUID()
   readonly #keyed: KeyedRequest
   readonly #reply: Reply
   readonly #done: () => void
@@ -85,7 +90,10 @@ class KeyedAnswer implements Recipient {
   async end(trailers?: HeaderList): Promise<void> {
     if (this.#streaming) return this.#reply.end(trailers)
     const { status, headers } = this.#head as Head
-    const answer = { status, headers: byName(headers), body: Buffer.concat(this.#chunks) }
+    const { [NOT_STARTED]: proof, ...others } = byName(headers)
+    // The upstream's guard turned it away, so nothing has happened and a retry may run.
+    if (status >= 500 && proof?.[0] === this.nonce) this.#keyed.handle.release()
+    const answer = { status, headers: others, body: Buffer.concat(this.#chunks) }
     send(this.#reply, await this.#keyed.finish(answer), true)
     this.#done()
   }
