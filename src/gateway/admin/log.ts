@@ -1,31 +1,56 @@
-import { type Logger, pino } from 'pino'
 import type { Log } from '../../config/types.ts'
+import type { Logger } from '../../telemetry/log.ts'
 import type { Access } from '../server/handler.ts'
 import type { Inbound } from '../server/inbound.ts'
 import { Output } from './output.ts'
 
 const TRACE_PARENT = /^[\da-f]{2}-([\da-f]{32})-/
 const MAX_ID_LENGTH = 128
+const LEVELS: Log['level'][] = ['debug', 'info', 'warn', 'error', 'silent']
 
 let output: Output | undefined
-let stamp = { at: 0, field: '' }
+let stamp = { at: 0, time: '' }
 
-/** As pino's `isoTime`, but a busy gateway writes many lines in one millisecond. */
-function timestamp(): string {
+/** A busy gateway writes many lines in one millisecond. */
+function timeNow(): string {
   const at = Date.now()
-  if (at !== stamp.at) stamp = { at, field: `,"time":"${new Date(at).toISOString()}"` }
-  return stamp.field
+  if (at !== stamp.at) stamp = { at, time: new Date(at).toISOString() }
+  return stamp.time
 }
 
-/** JSON lines on standard output. */
-export function openLog({ level }: Pick<Log, 'level'>): Logger {
-  output ??= new Output((dropped) =>
-    openLog({ level: 'warn' }).warn({ dropped }, `Dropped ${dropped} lines that standard output did not take`),
-  )
-  return pino(
-    { level, base: { pid: process.pid }, timestamp, formatters: { level: (label) => ({ level: label }) } },
-    output,
-  )
+/** JSON lines on standard output, in pino's form. Loading pino itself would cost each process 40 ms and several MB. */
+export class GatewayLog implements Logger {
+  level: Log['level']
+  readonly #output: Output
+
+  constructor(level: Log['level']) {
+    this.level = level
+    output ??= new Output((dropped) =>
+      new GatewayLog('warn').warn({ dropped }, `Dropped ${dropped} lines that standard output did not take`),
+    )
+    this.#output = output
+  }
+
+  writes(level: Log['level']): boolean {
+    return LEVELS.indexOf(level) >= LEVELS.indexOf(this.level)
+  }
+
+  info(fields: object, message: string): void {
+    this.#write('info', fields, message)
+  }
+
+  warn(fields: object, message: string): void {
+    this.#write('warn', fields, message)
+  }
+
+  error(fields: object, message: string): void {
+    this.#write('error', fields, message)
+  }
+
+  #write(level: Log['level'], fields: object, message: string): void {
+    if (!this.writes(level)) return
+    this.#output.write(`${JSON.stringify({ level, time: timeNow(), pid: process.pid, ...fields, msg: message })}\n`)
+  }
 }
 
 /** By this process, since it started. */

@@ -1,4 +1,3 @@
-import type { Logger } from 'pino'
 import type { GatewayConfig } from '../../config/types.ts'
 import type { PolicyEvent } from '../../engine/events.ts'
 import { type EventLogger, eventLogger } from '../../telemetry/log.ts'
@@ -7,21 +6,21 @@ import type { WatchCall } from '../proxy/watcher.ts'
 import type { Access } from '../server/handler.ts'
 import { Counter } from './counter.ts'
 import type { Figures } from './figures.ts'
-import { droppedLogLines, logAccess, openLog } from './log.ts'
+import { droppedLogLines, GatewayLog, logAccess } from './log.ts'
 import type { Spans } from './spans.ts'
 
 /** Logs, counts and traces for one serving process. The gateway reads its hooks at each reload, and skips those it lacks. */
 export class Observer implements GatewayOptions {
-  readonly #log: Logger
+  readonly #log: GatewayLog
   readonly #counter: Counter | undefined
   readonly #spans: Spans | undefined
-  #accessLog: Logger | undefined
+  #accessLog: GatewayLog | undefined
   #eventLog: EventLogger | undefined
   #cpu = { user: 0, system: 0 }
   #droppedLogLines = 0
 
   constructor(config: GatewayConfig, spans?: Spans) {
-    this.#log = openLog(config.log)
+    this.#log = new GatewayLog(config.log.level)
     this.#counter = config.admin && new Counter()
     this.#spans = spans
     this.configure(config)
@@ -42,10 +41,10 @@ export class Observer implements GatewayOptions {
   configure({ log }: GatewayConfig): void {
     this.#eventLog?.flush()
     this.#log.level = log.level
-    const isWritten = this.#log.isLevelEnabled('warn')
+    const isWritten = this.#log.writes('warn')
     this.#eventLog = isWritten ? eventLogger({ logger: this.#log, summaryMs: log.summaryMs }) : undefined
     // Asking for the access log is enough to get it, whatever the level says of other lines.
-    this.#accessLog = log.access ? this.#log.child({}, { level: 'info' }) : undefined
+    this.#accessLog = log.access ? new GatewayLog('info') : undefined
   }
 
   /** What has been counted since the last time. */
@@ -60,7 +59,7 @@ export class Observer implements GatewayOptions {
   }
 
   warn(message: string): void {
-    this.#log.warn(message)
+    this.#log.warn({}, message)
   }
 
   async close(): Promise<void> {

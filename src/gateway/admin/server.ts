@@ -44,12 +44,11 @@ export async function withAdmin(
 ): Promise<AdminInstance> {
   const address = first.admin as Address
   const ledger = new Ledger(() => instance.figures(), clock)
-  const page = renderStatusPage()
   let config = first
   const overview = () => ({ ...lifecycle, urls: instance.urls, workersConfigured: config.workers })
 
   const paths: Record<string, (query: URLSearchParams) => AdminResponse | Promise<AdminResponse>> = {
-    '/': () => ({ type: 'text/html; charset=utf-8', body: page }),
+    '/': () => ({ type: 'text/html; charset=utf-8', body: renderStatusPage() }),
     '/healthz': () => text(200, 'ok'),
     // Upstreams have no say: one that is down for every gateway would take them all out of service, with all routes.
     async '/readyz'() {

@@ -1,6 +1,6 @@
 import type { GatewayConfig } from '../../config/types.ts'
 import type { Figures } from '../admin/figures.ts'
-import { openLog } from '../admin/log.ts'
+import { GatewayLog } from '../admin/log.ts'
 import { Observer } from '../admin/observer.ts'
 import { startTracing } from '../admin/tracing.ts'
 import { startGateway } from '../gateway.ts'
@@ -18,7 +18,7 @@ export interface Instance {
 
 /** Serves requests in this process: the only one, or a worker. */
 export async function startInstance(first: GatewayConfig, countRequest?: CountRequest): Promise<Instance> {
-  const spans = await startTracing((message) => openLog(first.log).warn(message))
+  const spans = await startTracing((message) => new GatewayLog(first.log.level).warn({}, message))
   const observer = new Observer(first, spans)
   const gateway = await startGateway(first, observer, countRequest)
   const stopWatching = watchDescriptors((message) => observer.warn(message))

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util'
-import type { Logger } from 'pino'
 import type { GatewayConfig } from '../../config/types.ts'
+import type { GatewayLog } from '../admin/log.ts'
 import type { Lifecycle } from '../admin/status.ts'
 import { expiriesOf, stampOf } from './certificates.ts'
 import type { Instance } from './instance.ts'
@@ -13,7 +13,7 @@ export class Reloader {
   config: GatewayConfig
   readonly #starting: Promise<Instance>
   readonly #lifecycle: Lifecycle
-  readonly #log: Logger
+  readonly #log: GatewayLog
   #turn: Promise<unknown> = Promise.resolve()
   #stampInUse: string
   #stampSeen: string | undefined
@@ -21,7 +21,13 @@ export class Reloader {
   #errors: { reload?: string; renewal?: string } = {}
 
   /** `stamp` is that of the TLS files before the start read them, so that no change can fall in between. */
-  constructor(starting: Promise<Instance>, config: GatewayConfig, stamp: string, lifecycle: Lifecycle, log: Logger) {
+  constructor(
+    starting: Promise<Instance>,
+    config: GatewayConfig,
+    stamp: string,
+    lifecycle: Lifecycle,
+    log: GatewayLog,
+  ) {
     this.config = config
     this.#starting = starting
     this.#lifecycle = lifecycle
@@ -35,10 +41,10 @@ export class Reloader {
       try {
         await this.#apply(instance, read())
         this.#errors = {}
-        this.#log.info(`Reloaded ${file}; listening on ${instance.urls.join(', ')}`)
+        this.#log.info({}, `Reloaded ${file}; listening on ${instance.urls.join(', ')}`)
       } catch (error) {
         this.#errors.reload = (error as Error).message
-        this.#log.error(`Not reloaded, so the old configuration stays: ${this.#errors.reload}`)
+        this.#log.error({}, `Not reloaded, so the old configuration stays: ${this.#errors.reload}`)
       }
     })
   }
@@ -55,12 +61,12 @@ export class Reloader {
     try {
       if (now !== this.#stampInUse) {
         await this.#apply(instance, this.config)
-        this.#log.info('Loaded renewed certificates')
+        this.#log.info({}, 'Loaded renewed certificates')
       }
       this.#errors.renewal = undefined
     } catch (error) {
       const { message } = error as Error
-      if (message !== this.#errors.renewal) this.#log.error(`Not renewed, so the old certificates stay: ${message}`)
+      if (message !== this.#errors.renewal) this.#log.error({}, `Not renewed, so the old certificates stay: ${message}`)
       this.#errors.renewal = message
     }
   }

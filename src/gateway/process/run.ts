@@ -1,7 +1,7 @@
 import { setTimeout as delay } from 'node:timers/promises'
 import { type ConfigOptions, inspectConfig } from '../../config/load.ts'
 import type { GatewayConfig } from '../../config/types.ts'
-import { openLog } from '../admin/log.ts'
+import { GatewayLog } from '../admin/log.ts'
 import type { Lifecycle } from '../admin/status.ts'
 import { expiriesOf, stampOf } from './certificates.ts'
 import { tuneHeap } from './heap.ts'
@@ -21,14 +21,14 @@ const STOP_GRACE_MS = 5000
 export async function runGateway(file: string, { drainDelayMs = 0, ...options }: RunOptions): Promise<void> {
   tuneHeap()
   const { config, notes } = inspectConfig(file, options)
-  const log = openLog(config.log)
+  const log = new GatewayLog(config.log.level)
   const differences = notes.filter(({ kind }) => kind !== 'tuning').length
   if (differences > 0)
-    log.warn(`${file} has ${differences} notes on how it behaves here. See them: stormless check ${file}`)
+    log.warn({}, `${file} has ${differences} notes on how it behaves here. See them: stormless check ${file}`)
 
   const stamp = await stampOf(config)
   const lifecycle: Lifecycle = { draining: false, certificates: expiriesOf(config) }
-  const starting = start(config, lifecycle, (message) => log.error(message))
+  const starting = start(config, lifecycle, (message) => log.error({}, message))
   const reloader = new Reloader(starting, config, stamp, lifecycle, log)
 
   const abort = () => {
@@ -40,12 +40,12 @@ export async function runGateway(file: string, { drainDelayMs = 0, ...options }:
     if (lifecycle.draining) return abort()
     lifecycle.draining = true
     if (delayMs > 0) {
-      log.info(`No longer ready; serving for ${delayMs} ms more`)
+      log.info({}, `No longer ready; serving for ${delayMs} ms more`)
       await delay(delayMs)
     }
-    log.info('Draining')
+    log.info({}, 'Draining')
     setTimeout(() => {
-      log.error('The drain did not end in time')
+      log.error({}, 'The drain did not end in time')
       abort()
     }, reloader.config.limits.drainMs + STOP_GRACE_MS)
     await (await starting).close()
