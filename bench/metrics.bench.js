@@ -1,4 +1,4 @@
-// What the gateway's logs and metrics add to the CPU time of a request.
+// What the gateway's logs, metrics and spans add to the CPU time of a request.
 //
 // Method. A wrk for each gateway keeps 32 connections busy, to an nginx that answers a small body from memory: the case
 // in which counting weighs most. A machine's speed drifts by more than the difference sought, so the gateways take
@@ -28,7 +28,7 @@ if (process.platform !== 'linux' || !findProgram('wrk') || !hasNginx()) {
 }
 
 // One start differs from the next by about 3%, which is close to the figure sought.
-const STARTS = 9
+const STARTS = Number(process.env.STARTS ?? 9)
 const WARM_UP_SECONDS = [3, 3, 4]
 const ROUND_SECONDS = 8
 const TURN_MS = 50
@@ -38,6 +38,7 @@ const SETTINGS = {
   'log summaries (the default)': {},
   'log summaries and metrics': { admin: true },
   'those and the access log': { admin: true, log: { access: true } },
+  'log summaries, and spans for every request': { spans: true },
 }
 
 const folder = scratchFolder('bench')
@@ -47,13 +48,15 @@ const upstream = await startNginx(
 const children = []
 const read = (port, path) => fetch(`http://127.0.0.1:${port}${path}`).then((response) => response.text())
 
-async function start([name, { admin, log }]) {
+async function start([name, { admin, log, spans }]) {
   const [listen, adminPort] = [await freePort(), admin && (await freePort())]
   const file = join(folder, `${listen}.json`)
   const routing = { upstreams: { app: { servers: [upstream.url] } }, routes: [{ path: '/', upstream: 'app' }] }
   writeFileSync(file, JSON.stringify({ listen, admin: adminPort, log, ...routing }))
   const stdio = ['ignore', openSync(`${file}.log`, 'w'), 'inherit']
-  const child = spawn(process.execPath, [CLI, 'gateway', file], { stdio })
+  // The upstream stands in for a collector too.
+  const env = { ...process.env, ...(spans && { OTEL_EXPORTER_OTLP_ENDPOINT: upstream.url }) }
+  const child = spawn(process.execPath, [CLI, 'gateway', file], { stdio, env })
   children.push(child)
   // A silent gateway does not say when it is ready.
   while (!(await read(adminPort ?? listen, '/').catch(() => false))) {
