@@ -55,7 +55,8 @@ export class Block {
   /** This block as it is inside one of its `if`s, whose directives take the place of those with the same name. */
   within(branch: Directive): Block {
     const inner = branch.block ?? []
-    const outer = this.directive.block?.filter(({ name }) => !inner.some((directive) => directive.name === name)) ?? []
+    const hidden = new Set(inner.map(({ name }) => name))
+    const outer = this.directive.block?.filter(({ name }) => !hidden.has(name)) ?? []
     return new Block({ ...this.directive, block: [...inner, ...outer] }, this.#parent)
   }
 

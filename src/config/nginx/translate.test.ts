@@ -322,4 +322,7 @@ test('a file that multiplies into too much is refused', () => {
   const locations = Array.from({ length: 1000 }, (_, index) => `location /${index} { proxy_pass http://a; }`)
   const headers = `add_header A ${'b'.repeat(4000)};`.repeat(100)
   expect(() => load(headers + locations.join('\n'))).toThrow('expands to more than 16 MiB')
+  expect(() => load('allow all;'.repeat(50_000) + locations.join('\n'))).toThrow('expands to more than 16 MiB')
+  const repeated = `set $a ${'a'.repeat(4000)}; ${`add_header A ${'$a'.repeat(2000)};`.repeat(100)}`
+  expect(() => load(repeated + locations.join('\n'))).toThrow('expand to more than 64 KiB')
 })

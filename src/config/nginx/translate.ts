@@ -101,7 +101,9 @@ function routesOf(servers: Block[], sockets: Socket[], translation: Translation)
   const routes: PlacedRoute[] = []
   for (const [server, groups] of audiences) {
     for (const { route, scope } of serverRoutes(server, translation)) {
-      spend(server, JSON.stringify(route).length)
+      // Lists of addresses have no limit of their own, and cost time even if they come to nothing.
+      const addresses = scope.allOf('allow', 'deny').length + scope.all('set_real_ip_from').length
+      spend(server, JSON.stringify(route).length + addresses)
       for (const [key, { host, listeners }] of groups) {
         spend(server, (key.length + 32 * host.length) * listeners.length)
         const narrowed = {

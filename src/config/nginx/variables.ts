@@ -21,6 +21,9 @@ const VARIABLES = new Map<string, Variable>([
 /** nginx reads these from one header, by its proper name. */
 const ONE_SPELLING = /^(content_type|content_length|http_user_agent|http_x_forwarded_for)$/
 
+/** A long constant, repeated in each of many headers, would otherwise fill memory. */
+const MAX_EXPANSION = 64 * 1024
+
 /** What variables stand for in one location, beside those that come from the request. */
 export interface Bindings {
   /** Variables whose value is known from the file, such as `proxy_host`. */
@@ -55,9 +58,12 @@ export const toKeyTemplate = (directive: Directive, bindings: Bindings) =>
 
 /** Rewrites text with nginx's variables as a template. */
 export function toTemplate(directive: Directive, text: string, bindings: Bindings, encode = (plain: string) => plain) {
+  let added = 0
   return text.replace(/\$is_args\$(?:args|query_string)\b|\$([1-9]|\{\w+\}|\w*)|[^$]+/g, (piece, name?: string) => {
-    if (name !== undefined) return reference(directive, name.replace(/[{}]/g, '').toLowerCase(), bindings)
-    return piece.startsWith('$') ? '$(search)' : encode(piece)
+    if (name === undefined) return piece.startsWith('$') ? '$(search)' : encode(piece)
+    const value = reference(directive, name.replace(/[{}]/g, '').toLowerCase(), bindings)
+    added += value.length
+    return added > MAX_EXPANSION ? fail(directive, 'its variables expand to more than 64 KiB') : value
   })
 }
 
