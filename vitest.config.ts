@@ -1,12 +1,17 @@
 import { defineConfig } from 'vitest/config'
 
-export default defineConfig({
-  test: {
-    include: ['src/**/*.test.ts', 'test/**/*.test.ts'],
-    setupFiles: ['test/support/setup.ts'],
-    // Only a guard against hangs: no test asserts on speed.
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
-    execArgv: ['--expose-gc'],
-  },
+// `vitest --mode slow` runs the tests that need a heavy build or a long run, and no others.
+export default defineConfig(({ mode }) => {
+  const isSlow = mode === 'slow'
+  // Only a guard against hangs: no test asserts on speed.
+  const timeout = isSlow ? 300_000 : 60_000
+  return {
+    test: {
+      include: isSlow ? ['test/slow/**/*.test.ts'] : ['src/**/*.test.ts', 'test/**/*.test.ts', '!test/slow/**'],
+      setupFiles: ['test/support/setup.ts'],
+      testTimeout: timeout,
+      hookTimeout: timeout,
+      execArgv: ['--expose-gc'],
+    },
+  }
 })
