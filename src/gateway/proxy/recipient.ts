@@ -16,7 +16,7 @@ export interface Recipient {
   /** Set before anything else is called. */
   source: Source | undefined
   begin(head: Head): void
-  /** Returns false to pause the body. */
+  /** Returns false to pause the body. The chunk is handed over, and its memory may be used again once it is sent. */
   write(chunk: Buffer): boolean
   end(trailers?: HeaderList): void
   fail(problem: Problem): void

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto'
 import { closeSync, openSync, readSync, unlinkSync, writeFileSync } from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { borrow } from '../blocks.ts'
 
 const READ_BYTES = 256 * 1024
 
@@ -11,6 +12,7 @@ const READ_BYTES = 256 * 1024
  */
 export class BodyFile {
   readonly #descriptor: number
+  #bytes = 0
 
   constructor() {
     const path = join(tmpdir(), `stormless-${randomUUID()}`)
@@ -20,11 +22,14 @@ export class BodyFile {
 
   append(chunk: Buffer): void {
     writeFileSync(this.#descriptor, chunk)
+    this.#bytes += chunk.length
   }
 
   read(position: number): Buffer {
-    const block = Buffer.allocUnsafeSlow(READ_BYTES)
-    return block.subarray(0, readSync(this.#descriptor, block, 0, READ_BYTES, position))
+    const chunk = borrow(Math.min(READ_BYTES, this.#bytes - position))
+    if (readSync(this.#descriptor, chunk, 0, chunk.length, position) < chunk.length)
+      throw new Error('The file is cut short')
+    return chunk
   }
 
   close(): void {

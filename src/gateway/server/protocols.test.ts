@@ -1,11 +1,13 @@
+import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
-import { createServer } from 'node:http'
+import { createServer, get as plainGet } from 'node:http'
 import { connect, constants } from 'node:http2'
 import { createServer as createTlsServer, get } from 'node:https'
 import { connect as connectTcp, createServer as createTcpServer } from 'node:net'
 import { join } from 'node:path'
 import { text } from 'node:stream/consumers'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { connect as connectTls } from 'node:tls'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { WebSocket, WebSocketServer } from 'ws'
@@ -198,6 +200,33 @@ describe('HTTP/2', () => {
     await closed
   })
 })
+
+test.each(['HTTP', 'HTTPS', 'HTTP/2'])(
+  'over %s, large answers do not mix, whether read fast, slowly or never',
+  async (protocol) => {
+    const source = randomBytes(4 << 20)
+    const server = await serve(({ url }, response) => {
+      const body = source.subarray(+url.slice(1))
+      if (body.length % 2) response.setHeader('content-length', body.length)
+      for (let at = 0; at < body.length; at += 16_384) response.write(body.subarray(at, at + 16_384))
+      response.end()
+    })
+    const gateway = await gatewayTo(server, protocol === 'HTTP' ? {} : SECURE)
+    const session = protocol === 'HTTP/2' && connect(gateway.url, trust)
+    if (session) onTestFinished(() => session.destroy())
+    const download = async (from) => {
+      const start = () => once((protocol === 'HTTP' ? plainGet : get)(`${gateway.url}/${from}`, trust), 'response')
+      const stream = session ? session.request({ ':path': `/${from}` }) : (await start())[0]
+      const chunks = []
+      for await (const chunk of stream) {
+        if (chunks.push(chunk) === 9 && from % 3 === 2) return true
+        if (from % 3 === 1 && chunks.length % 16 === 0) await sleep(2)
+      }
+      return Buffer.concat(chunks).equals(source.subarray(from))
+    }
+    expect(await Promise.all(Array.from({ length: 12 }, (_, from) => download(from)))).toEqual(Array(12).fill(true))
+  },
+)
 
 describe('WebSocket', () => {
   async function echoServer() {

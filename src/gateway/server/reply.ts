@@ -2,6 +2,7 @@ import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse } from 'node:http2'
 import type { Duplex } from 'node:stream'
 import type { Route } from '../../config/types.ts'
+import { giveBack } from '../blocks.ts'
 import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from '../header-list.ts'
 import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem, SLOW_CLIENT } from '../problem.ts'
 import type { Recipient, Source } from '../proxy/recipient.ts'
@@ -76,7 +77,7 @@ export class Reply implements Recipient {
     if (this.#over) return true
     this.bytes += chunk.length
     this.touch()
-    if (this.bytes !== this.#length) return this.#response.write(chunk)
+    if (this.bytes !== this.#length) return this.#response.write(chunk, giveBack(chunk, this.#request.message.socket))
     this.#finish(chunk)
     return true
   }
@@ -175,7 +176,7 @@ export class Reply implements Recipient {
       response.write(chunk.toString('latin1'), 'latin1')
       response.socket?.uncork()
       response.end()
-    } else response.end(chunk)
+    } else response.end(chunk, chunk && giveBack(chunk, this.#request.message.socket))
     if (!response.writableFinished) this.#watch()
   }
 

@@ -1,15 +1,8 @@
+import { spareBlock, takeBlock } from '../blocks.ts'
+
 const BLOCK_BYTES = 512 * 1024
 /** Below this, copying saves nothing, and most of a block would be wasted. */
 const LOOSE_BYTES = BLOCK_BYTES / 2
-const SPARE_MS = 10_000
-
-let spareBlocks: Buffer[] = []
-let spareTimer: NodeJS.Timeout | undefined
-
-function dropSpareBlocks(): void {
-  spareBlocks = []
-  spareTimer = undefined
-}
 
 /**
  * The kept bytes of one body. A small one stays in the chunks that it came in. A large one is copied into blocks that
@@ -43,14 +36,13 @@ export class Spool {
 
   /** Gives its blocks to other bodies. Nothing may still hold its chunks, not even a socket with a write pending. */
   recycle(): void {
-    for (const block of this.#blocks.splice(0)) spareBlocks.push(block)
-    if (spareBlocks.length > 0 && !spareTimer) spareTimer = setTimeout(dropSpareBlocks, SPARE_MS).unref()
+    for (const block of this.#blocks.splice(0)) spareBlock(block)
   }
 
   #copy(chunk: Buffer): void {
     for (let offset = 0; offset < chunk.length; ) {
       if (this.#unfilled === 0) {
-        this.#blocks.push(spareBlocks.pop() ?? Buffer.allocUnsafeSlow(BLOCK_BYTES))
+        this.#blocks.push(takeBlock(BLOCK_BYTES))
         this.#unfilled = BLOCK_BYTES
       }
       const copied = chunk.copy(this.#blocks.at(-1) as Buffer, BLOCK_BYTES - this.#unfilled, offset)

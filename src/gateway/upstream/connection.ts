@@ -1,5 +1,6 @@
 import type { OnReadOpts, Socket } from 'node:net'
 import type { Duplex, Readable } from 'node:stream'
+import { borrow } from '../blocks.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
 import { INVALID_REQUEST } from '../proxy/transport.ts'
 import { formatRequestHead, type OutgoingRequest, writeRequest } from './request-writer.ts'
@@ -97,7 +98,9 @@ export class Connection implements ParserListener {
   }
 
   onBody(bytes: Buffer): void {
-    if (this.#handler?.onData(Buffer.from(bytes)) !== false || this.#parser?.done) return
+    const chunk = borrow(bytes.length)
+    chunk.set(bytes)
+    if (this.#handler?.onData(chunk) !== false || this.#parser?.done) return
     this.#pausedAt = Math.min(this.#pausedAt, performance.now())
     this.#socket?.pause()
   }

@@ -1,5 +1,6 @@
 import type { Socket } from 'node:net'
 import type { Readable } from 'node:stream'
+import { giveBack } from '../blocks.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
 
 export interface OutgoingRequest {
@@ -48,7 +49,7 @@ export function writeRequest(socket: Socket, head: string, request: OutgoingRequ
 
   const chunked = isChunked(request)
   const write = (chunk: Buffer) => {
-    if (!chunked || chunk.length === 0) return socket.write(chunk)
+    if (!chunked || chunk.length === 0) return socket.write(chunk, giveBack(chunk, socket))
     socket.cork()
     socket.write(`${chunk.length.toString(16)}\r\n`, 'latin1')
     socket.write(chunk)
