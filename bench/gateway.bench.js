@@ -150,9 +150,11 @@ try {
   for (const row of ROWS.filter(([title]) => asked.test(title))) {
     const entrants = proxies.filter(({ name }) => takesPart(name, row[0]))
     const samples = Object.fromEntries(entrants.map(({ name }) => [name, []]))
-    for (let round = 0; round <= ROUNDS; round++)
+    // The compiler takes some 30,000 requests to settle.
+    const warmUps = row[1].count > 1000 ? 3 : 1
+    for (let round = 0; round < warmUps + ROUNDS; round++)
       for (const proxy of entrants) samples[proxy.name].push(await measure(proxy, row))
-    const cost = (name) => samples[name] && median(samples[name].slice(1))
+    const cost = (name) => samples[name] && median(samples[name].slice(warmUps))
     const ratio = (name) => (cost(name) ? (cost('stormless') / cost(name)).toFixed(2) : '')
     const figure = (name) => (cost(name) ? Number(cost(name).toPrecision(3)).toLocaleString('en') : '')
     const costs = Object.fromEntries(proxies.map(({ name }) => [name, figure(name)]))

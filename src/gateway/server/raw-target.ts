@@ -38,6 +38,8 @@ export class RawTargetSocket extends Duplex {
   }
 
   destroySoon(): void {
+    // A further request would be given this one's target.
+    this.removeAllListeners('data')
     this.end(() => this.destroy())
   }
 

@@ -76,8 +76,12 @@ export class Connection implements ParserListener {
       if (this.#handler) writeRequest(this.#socket as Socket, head, request, this.#onWritten)
     }
     if (this.#socket) return write()
-    this.#socket = this.#owner.dial({ buffer: READ_BUFFER, callback: this.#onRead }, write)
-    this.#socket.on('end', this.#onEnd).on('error', this.#onBreak)
+    try {
+      this.#socket = this.#owner.dial({ buffer: READ_BUFFER, callback: this.#onRead }, write)
+      this.#socket.on('end', this.#onEnd).on('error', this.#onBreak)
+    } catch (error) {
+      this.#fail(error as Error)
+    }
   }
 
   resume(): void {

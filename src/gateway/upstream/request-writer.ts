@@ -61,11 +61,14 @@ export function writeRequest(socket: Socket, head: string, request: OutgoingRequ
     if (chunked) socket.write('0\r\n\r\n', 'latin1')
     onWritten()
   }
-  socket.write(head, 'latin1')
   if (Buffer.isBuffer(body)) {
+    socket.cork()
+    socket.write(head, 'latin1')
     write(body)
+    socket.uncork()
     return end()
   }
+  socket.write(head, 'latin1')
   const resume = () => body.resume()
   socket.on('drain', resume)
   body.on('data', (chunk: Buffer) => write(chunk) || body.pause())
