@@ -1,6 +1,7 @@
 import { DAY_MS } from '../base/clock.ts'
 import { Breaker, type Health } from '../limits/breaker.ts'
 import { type Budget, TokenBucket } from '../limits/budget.ts'
+import type { Limit } from '../limits/limit.ts'
 import { Queue } from '../limits/queue.ts'
 import { type Failure, floorMs } from '../scope/failure.ts'
 import type { Balancer, Need } from './balancer.ts'
@@ -45,11 +46,11 @@ export class Dependency {
   #slowMs = -Infinity
   #budgetRefusedAt = Infinity
 
-  constructor(settings: Settings, balancer?: Balancer, QueueKind = Queue) {
+  constructor(settings: Settings, balancer?: Balancer, limit: number | Limit = settings.concurrency) {
     const { breaker, budget } = settings
     this.settings = settings
     this.breaker = breaker ? new Breaker(breaker, settings.random) : undefined
-    this.queue = new QueueKind(settings.clock, settings.concurrency, this.breaker, settings.wait)
+    this.queue = new Queue(settings.clock, limit, this.breaker, settings.wait)
     this.#budget = isBudget(budget) ? budget : budget ? new TokenBucket(budget) : undefined
     this.#balancer = balancer
   }

@@ -12,7 +12,14 @@ export interface Limit {
   readonly slots: number
   hasRoom(active: number): boolean
   /** A limit that learns from requests gives each a ticket. Without one, the queue's own rules for waiting apply. */
-  arrive?(queue: QueueView, leftMs: number, now: number): Ticket
+  arrive?(queue: QueueView, leftMs: number, now: number, sender: Sender): Ticket
+}
+
+/** What a limit may know of a request, besides its time. */
+export interface Sender {
+  readonly path?: string
+  /** Its caller has left. */
+  readonly isDeserted?: boolean
 }
 
 /** A limit's record of one request. */

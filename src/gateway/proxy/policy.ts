@@ -7,8 +7,8 @@ import { statusFailure } from '../../failures/classify-status.ts'
 import { meaningOfStatus } from '../../failures/judge.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 import { requestSafety } from '../../http/outgoing.ts'
-import { AdaptiveQueue } from '../../limits/adaptive/adaptive-queue.ts'
-import { Queue } from '../../limits/queue.ts'
+import { AdaptiveLimit } from '../../limits/adaptive/adaptive-limit.ts'
+import type { Limit } from '../../limits/limit.ts'
 import type { Safety } from '../../scope/verdict.ts'
 
 export type Surroundings = Pick<PolicyOptions, 'onEvent' | 'clock' | 'random'>
@@ -27,9 +27,12 @@ export function upstreamSettings(
   return resolveOptions({ ...around, name, budget, breaker, concurrency })
 }
 
+export const adapts = ({ concurrency = Infinity, adaptive }: UpstreamConfig): boolean =>
+  concurrency === Infinity && adaptive !== false
+
 /** For the upstream's `Dependency` too. */
-export const queueKind = ({ concurrency = Infinity, adaptive }: UpstreamConfig): typeof Queue =>
-  concurrency === Infinity && adaptive !== false ? AdaptiveQueue : Queue
+export const upstreamLimit = (settings: Settings, upstream: UpstreamConfig): number | Limit =>
+  adapts(upstream) ? new AdaptiveLimit() : settings.concurrency
 
 /** For each of the route's calls. */
 export function routeSettings(route: Route, around: Surroundings = {}): Settings {

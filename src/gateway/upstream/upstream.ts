@@ -7,8 +7,7 @@ import type { UpstreamConfig, UpstreamTls } from '../../config/types.ts'
 import { Balancer } from '../../engine/balancer.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
 import type { Settings } from '../../engine/options.ts'
-import { Queue } from '../../limits/queue.ts'
-import { connectTimeoutMs, queueKind } from '../proxy/policy.ts'
+import { adapts, connectTimeoutMs, upstreamLimit } from '../proxy/policy.ts'
 import { type Dialling, Endpoint, hostnameOf } from './endpoint.ts'
 
 /** Gives every address of a name. */
@@ -48,7 +47,7 @@ export class Upstream implements Dialling {
   constructor(setup: UpstreamSetup, resolve: Resolver) {
     this.#setup = setup
     this.#resolve = resolve
-    this.dependency = new Dependency(setup.settings, this.#replicas, queueKind(setup.config))
+    this.dependency = new Dependency(setup.settings, this.#replicas, upstreamLimit(setup.settings, setup.config))
     this.#arrange()
   }
 
@@ -71,17 +70,17 @@ export class Upstream implements Dialling {
     this.#setup = setup
     if (
       !isDeepStrictEqual(
-        [old.budget, old.breaker, oldSettings.onEvent, queueKind(old)],
-        [config.budget, config.breaker, settings.onEvent, queueKind(config)],
+        [old.budget, old.breaker, oldSettings.onEvent, adapts(old)],
+        [config.budget, config.breaker, settings.onEvent, adapts(config)],
       )
     ) {
-      this.dependency = new Dependency(settings, this.#replicas, queueKind(config))
+      this.dependency = new Dependency(settings, this.#replicas, upstreamLimit(settings, config))
       if (!settings.breaker) for (const endpoint of this.#endpoints.values()) endpoint.breaker = undefined
     }
     // Certificate files may have changed under the same names.
     if (setup.tls.secureContext || !isDeepStrictEqual(old.tls, config.tls)) this.#disconnect()
     this.#arrange()
-    if (queueKind(config) === Queue) this.dependency.queue.resize(settings.concurrency, settings.clock.now())
+    if (!adapts(config)) this.dependency.queue.resize(settings.concurrency, settings.clock.now())
 
     clearInterval(this.#refresh)
     const names = new Set(config.servers.flatMap(({ url }) => hostnameOf(url) ?? []).filter((name) => !isIP(name)))

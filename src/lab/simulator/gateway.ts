@@ -4,7 +4,7 @@ import type { Settings } from '../../engine/options.ts'
 import { Replica } from '../../engine/replica.ts'
 import type { Attempt } from '../../engine/work.ts'
 import type { HeaderList } from '../../gateway/header-list.ts'
-import { queueKind, routeSettings, type Surroundings, upstreamSettings } from '../../gateway/proxy/policy.ts'
+import { routeSettings, type Surroundings, upstreamLimit, upstreamSettings } from '../../gateway/proxy/policy.ts'
 import { ProxyCall } from '../../gateway/proxy/proxy-call.ts'
 import type { Recipient } from '../../gateway/proxy/recipient.ts'
 import type { Outbound, Sender } from '../../gateway/proxy/transport.ts'
@@ -32,7 +32,7 @@ export class SimulatedGateway implements Receiver {
     this.#network = network
     this.#settings = routeSettings(spec.route, around)
     const settings = upstreamSettings(spec.service, spec.upstream, around)
-    this.dependency = new Dependency(settings, new Balancer(members), queueKind(spec.upstream))
+    this.dependency = new Dependency(settings, new Balancer(members), upstreamLimit(settings, spec.upstream))
   }
 
   receive(request: SimulatedRequest): void {
