@@ -192,10 +192,10 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
   }
 
   /** Tells the dependency how it went. `wasPaused`: it ended while its time was not the dependency's. */
-  learn({ failure, fault }: Meaning, wasPaused: boolean, now: number): void {
+  learn(meaning: Meaning, wasPaused: boolean, now: number): void {
     const { dependency, settings } = this.#call
-    const health = dependency.healthOf(failure, wasPaused ? 0 : this.allowedMs, settings)
-    dependency.learn(this.assignment, health, fault ? 'failure' : health, now - this.#startedAt, now)
+    const health = dependency.healthOf(meaning.failure, wasPaused ? 0 : this.allowedMs, settings)
+    dependency.learn(this.assignment, health, now - this.#startedAt, now, meaning)
   }
 
   ownDeadline(forBody: boolean): number {

@@ -1,47 +1,8 @@
 import { expect, test } from 'vitest'
-import { refused } from '../../test/support/engine.ts'
-import { failAttempt, meaningOfStatus } from '../failures/judge.ts'
+import { drive } from '../../test/support/replicas.ts'
 import { seededRandom } from '../lab/random.ts'
-import { VirtualClock } from '../lab/virtual-clock.ts'
-import { Balancer } from './balancer.ts'
-import { createCall } from './call.ts'
-import { Dependency } from './dependency.ts'
-import { resolveOptions } from './options.ts'
 import { Replica } from './replica.ts'
 
-/** `servers` map a name to what it does at a given time: a status, `hang` or `refuse`. Answers take 20 ms. */
-function drive(servers, { rate = 100, seconds = 10, safety = 'safe', members = undefined, ...options } = {}) {
-  const clock = new VirtualClock()
-  const settings = resolveOptions({ clock, random: seededRandom(1), deadlineMs: 15_000, ...options })
-  const replicas = new Balancer(members ?? Object.keys(servers).map((name) => new Replica(name)))
-  const dependency = new Dependency(settings, replicas)
-  const sent = Object.fromEntries(Object.keys(servers).map((name) => [name, []]))
-  const tally = { sent, lost: 0, dependency }
-  const work = {
-    safety,
-    send(attempt) {
-      const { name } = attempt.replica
-      const status = servers[name](clock.now(), sent[name].push(clock.now()))
-      if (status === 'refuse') return failAttempt(attempt, refused())
-      if (status === 'hang') return
-      clock.setTimer(
-        () =>
-          attempt.answer(
-            status,
-            meaningOfStatus(status, () => undefined),
-          ),
-        20,
-      )
-    },
-    resolve: (status) => status === 200 || tally.lost++,
-    reject: () => tally.lost++,
-  }
-  for (let n = 0; n < rate * seconds; n++) {
-    clock.setTimer(() => createCall(dependency, settings, work, undefined).start(), (n * 1000) / rate)
-  }
-  while (clock.step());
-  return tally
-}
 const healthy = () => 200
 
 test('traffic follows the weights, and a backup gets none', () => {

@@ -1,6 +1,9 @@
+import { Breaker } from '../limits/breaker.ts'
 import type { Failure } from '../scope/failure.ts'
 import type { Safety } from '../scope/verdict.ts'
-import type { Replica } from './replica.ts'
+import { emit } from './events.ts'
+import type { Settings } from './options.ts'
+import type { Observation, Replica } from './replica.ts'
 
 /** The call that a replica is chosen for. */
 export interface Need {
@@ -11,17 +14,20 @@ export interface Need {
 
 /** What is known of all the replicas together. */
 export interface Outlook {
+  readonly settings: Settings
   readonly isDown: boolean
   /** Silence for longer than this looks like a hang. */
   readonly patienceMs: number
 }
 
+/** A replica's breaker only steers traffic to the others, so opening it is cheap and can come early. */
+const REPLICA_FAILURES = 3
 /** A replica with no failure for this long takes a failover at no cost. */
 const FRESH_MS = 1000
 /** The longest that an ejected replica goes without a probe while there is traffic. */
 const OVERDUE_MS = 10_000
 
-/** Chooses a replica for each attempt: by weight in turn, passing over those that fail, hang or fall behind. */
+/** Chooses a replica for each attempt: by weight in turn, passing over those that are out, hang or fall behind. */
 export class Balancer<R extends Replica = Replica> {
   /** May be replaced at any time, but never by an empty list. */
   members: readonly R[]
@@ -37,7 +43,10 @@ export class Balancer<R extends Replica = Replica> {
 
   begin(dependency: Outlook, call: Need, now: number): R {
     const { members } = this
-    const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, call, now))
+    const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, call, now), now)
+    const { breaker, random } = dependency.settings
+    if (breaker) replica.breaker ??= new Breaker({ failures: REPLICA_FAILURES }, random)
+    if (replica.breaker?.isOpen) replica.breaker.takeProbe(now)
     replica.pending++
     replica.lastSentAt = now
     replica.silentSince = Math.min(replica.silentSince, now)
@@ -48,10 +57,35 @@ export class Balancer<R extends Replica = Replica> {
     replica.pending--
     if (!abandoned) replica.silentSince = replica.pending > 0 ? now : Infinity
     if (failure?.kind === 'overloaded') replica.failedAt = now
+    // It may be restarting, and a server can accept connections long before it can answer.
+    if (replica.isReady && failure?.kind === 'error' && failure.outcome === 'not-sent') replica.isReady = false
+  }
+
+  /** `ticket` is from the replica's breaker. */
+  learn(dependency: Outlook, replica: Replica, ticket: number, seen: Observation): void {
+    const { breaker } = replica
+    if (!breaker) return
+    if (!breaker.isOpen && seen.health !== 'neutral') replica.compare(seen, this.members)
+    if (breaker.record(ticket, seen.health, seen.at)) this.review(dependency, replica, seen.at)
+  }
+
+  /** Call it when a replica's breaker or its readiness may have changed. */
+  review({ settings: { name, onEvent } }: Outlook, replica: Replica, now: number): void {
+    const { isOut, outSince } = replica
+    if (isOut === (outSince !== undefined)) return
+    replica.outSince = isOut ? now : undefined
+    if (outSince !== undefined) replica.warmUp(now - outSince, now)
+    if (this.members.length > 1)
+      emit(onEvent, { type: 'breaker', name, replica: replica.name, state: isOut ? 'open' : 'closed' })
+  }
+
+  /** A check that all of them fail is more likely to be wrong than they are. */
+  get #ready(): readonly R[] {
+    return prefer(this.members, (replica) => replica.isReady !== false)
   }
 
   #fresh(dependency: Outlook, call: Need, now: number): R[] {
-    return this.members.filter(
+    return this.#ready.filter(
       (replica) =>
         now - replica.failedAt >= FRESH_MS &&
         !replica.breaker?.isOpen &&
@@ -62,18 +96,19 @@ export class Balancer<R extends Replica = Replica> {
 
   #candidates(dependency: Outlook, call: Need, now: number): readonly R[] {
     // The probes of a dependency that is down rotate among all its replicas.
-    if (dependency.isDown) return this.members
+    if (dependency.isDown) return this.#ready
     let pool: readonly R[] = call.tried ? this.#fresh(dependency, call, now) : []
     if (pool.length === 0) {
       const repeatable = call.safety !== 'unsafe' && !call.tried
-      pool = prefer(this.members, (replica) => isFit(replica, dependency, repeatable, now))
+      pool = prefer(this.#ready, (replica) => isFit(replica, dependency, repeatable, now))
       if (call.tried) pool = prefer(pool, (replica) => !call.tried?.includes(replica))
     }
     pool = prefer(pool, (replica) => !replica.backup)
     let lightest = Infinity
-    for (const { pending, weight } of pool) lightest = Math.min(lightest, pending / weight)
+    for (const replica of pool)
+      lightest = Math.min(lightest, (replica.pending / replica.weight + 1) / replica.share(now))
     // Wide enough that chance does not upset the weights.
-    return prefer(pool, ({ pending, weight }) => pending / weight <= 2 * lightest + 2)
+    return prefer(pool, (replica) => replica.pending / replica.weight / replica.share(now) <= 2 * lightest)
   }
 }
 
@@ -101,12 +136,13 @@ function isFit(replica: Replica, dependency: Outlook, repeatable: boolean, now: 
 }
 
 /** Smooth weighted round robin: weights 2 and 1 give a, b, a. */
-function inTurn<R extends Replica>(pool: readonly R[]): R {
+function inTurn<R extends Replica>(pool: readonly R[], now: number): R {
   let chosen = pool[0] as R
   let total = 0
   for (const replica of pool) {
-    replica.credit += replica.weight
-    total += replica.weight
+    const weight = replica.weight * replica.share(now)
+    replica.credit += weight
+    total += weight
     if (replica.credit > chosen.credit) chosen = replica
   }
   chosen.credit -= total

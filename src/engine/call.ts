@@ -268,7 +268,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     const wasPaused = this.deadline.isPaused
     this.deadline.resume(now)
     dependency.end(assignment, failure, attempt.abandoned, now)
-    if (!meaning) dependency.learn(assignment, 'neutral', 'neutral', 0, now)
+    if (!meaning) dependency.learn(assignment, 'neutral', 0, now)
     else if (!meaning.continues) attempt.learn(meaning, wasPaused, now)
     attempt.takePermit()?.release(now)
     return failure

@@ -8,6 +8,7 @@ import type { Balancer, Need } from './balancer.ts'
 import { emit } from './events.ts'
 import { isBudget, type Settings } from './options.ts'
 import type { Replica } from './replica.ts'
+import type { Meaning } from './work.ts'
 
 export interface Snapshot {
   readonly name: string
@@ -30,8 +31,6 @@ export interface Assignment {
 }
 
 const SLOW_DECAY = 0.98
-/** A replica's breaker only steers traffic to the others, so opening it is cheap and can come early. */
-const REPLICA_FAILURES = 3
 // A budget under pressure flips with every call, so it is reported available only after this long with no refusal.
 const BUDGET_CALM_MS = 5000
 
@@ -87,10 +86,6 @@ export class Dependency {
   assign(need: Need, now: number): Assignment {
     const { breaker } = this
     const replica = this.#balancer?.begin(this, need, now)
-    if (replica && breaker) {
-      replica.breaker ??= new Breaker({ failures: REPLICA_FAILURES }, this.settings.random)
-      if (replica.breaker.isOpen) replica.breaker.takeProbe(now)
-    }
     return { ticket: breaker?.send() ?? 0, isProbe: this.isDown, replica, replicaTicket: replica?.breaker?.send() ?? 0 }
   }
 
@@ -111,12 +106,13 @@ export class Dependency {
   }
 
   /** Call it once for each assignment, whenever its result is known. */
-  learn(assignment: Assignment, health: Health, replicaHealth: Health, durationMs: number, now: number): void {
+  learn(assignment: Assignment, health: Health, durationMs: number, now: number, meaning?: Meaning): void {
     const { breaker } = this
     const { replica, replicaTicket, ticket } = assignment
     if (replica && health === 'failure') replica.failedAt = now
-    if (replicaTicket && replica?.breaker?.record(replicaTicket, replicaHealth, now)) {
-      if (this.#balancer?.members.length !== 1) this.#announce(replica.breaker, replica.name)
+    if (replica) {
+      const seen = { health: meaning?.fault ? 'failure' : health, status: meaning?.status, durationMs, at: now }
+      this.#balancer?.learn(this, replica, replicaTicket, seen)
     }
     if (health === 'success') this.#slowMs = Math.max(durationMs, this.#slowMs * SLOW_DECAY)
     if (!breaker?.record(ticket, health, now)) return
@@ -135,9 +131,9 @@ export class Dependency {
     }
   }
 
-  #announce({ isOpen }: Breaker, replica?: string): void {
+  #announce({ isOpen }: Breaker): void {
     const { name, onEvent } = this.settings
-    emit(onEvent, { type: 'breaker', name, replica, state: isOpen ? 'open' : 'closed' })
+    emit(onEvent, { type: 'breaker', name, state: isOpen ? 'open' : 'closed' })
   }
 
   #noteBudget(refusedAt: number): void {

@@ -22,7 +22,7 @@ describe('writes', () => {
     const seen = await statuses(60, () => gateway.clock.advance(2).then(() => ask(gateway, '/', POST)))
     expect(bad.received + good.received).toBe(60)
     expect(seen.filter((status) => status === 503)).toHaveLength(bad.received)
-    expect(bad.received).toBeLessThan(10)
+    expect(bad.received).toBe(3)
     expect(gateway.upstream().replicas.map(({ breaker }) => breaker)).toEqual(['open', 'closed'])
   })
 
@@ -129,8 +129,7 @@ describe('replicas', () => {
       await until(() => expect(hung.received + gateway.accesses.length).toBe(sent))
       await gateway.clock.advance(20)
     }
-    // Three at first, and one more each time that its silence doubles.
-    expect(hung.received).toBeLessThan(10)
+    expect(hung.received).toBeLessThanOrEqual(3)
   })
 
   test('with attemptTimeoutMs every GET gets past a hung server', async () => {
