@@ -1,16 +1,13 @@
 // The proxies, each a process of its own. `start` takes lists of servers, and serves list `i` under `/i/`.
-import { once } from 'node:events'
 import { writeFileSync } from 'node:fs'
-import { connect } from 'node:net'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import pRetry from 'p-retry'
+import { hasHaproxy, startHaproxy } from '../../test/support/haproxy.ts'
 import { startNginx } from '../../test/support/nginx.ts'
 import { findProgram, launch, onFreePort, scratchFolder, terminate } from '../../test/support/programs.ts'
 import { WORKERS } from './faults.js'
 
 const CLI = fileURLToPath(new URL('../../dist/cli.js', import.meta.url))
-const haproxy = findProgram('haproxy', ['/usr/sbin'])
 const hostOf = (url) => new URL(url).host
 const each = (items, write) => items.map(write).join('\n')
 
@@ -64,13 +61,6 @@ ${each(upstreams, (_, i) => `  use_backend u${i} if { path_beg /${i}/ }`)}
 ${each(upstreams, (urls, i) => `backend u${i}\n${each(urls, (url, n) => `  server s${n} ${hostOf(url)} maxconn ${WORKERS / 2}`)}`)}
 `
 
-async function startHaproxy(file, port) {
-  // It prints nothing once it listens, only a little before.
-  const child = await launch('stdbuf', ['-oL', haproxy, '-db', '-V', '-f', file], /as the polling mechanism/)
-  await pRetry(() => once(connect(port, '127.0.0.1').end(), 'connect'), { minTimeout: 10 })
-  return child
-}
-
 const gateway = (about, upstreamOptions) => ({
   about,
   ours: true,
@@ -93,9 +83,8 @@ export const PROXIES = {
   'nginx+max_fails=0': nginx('the same, and it never ejects a server', ON_503, 'max_fails=0'),
   haproxy: {
     about: `retry-on all-retryable-errors, redispatch, maxconn ${WORKERS / 2} a server, timeout queue 2 s`,
-    missing: !haproxy,
-    start: (upstreams, deadlineMs) =>
-      startWithFile('haproxy.cfg', (port) => haproxyFile(port, upstreams, deadlineMs), startHaproxy),
+    missing: !hasHaproxy(),
+    start: (upstreams, deadlineMs) => startHaproxy((port) => haproxyFile(port, upstreams, deadlineMs)),
   },
   gateway: gateway('its defaults', {}),
   'gateway+limit': gateway(`concurrency: ${WORKERS}`, { concurrency: WORKERS }),

@@ -62,6 +62,11 @@ const disabled = v.pipe(
   v.transform(() => false as const),
 )
 
+const health = v.strictObject({
+  path: v.pipe(v.string(), v.regex(/^\/[!"$-~]*$/, 'must start with / and be percent-encoded, such as /ready')),
+  intervalMs: v.optional(wholeNumber(10, DAY_MS), 1_000),
+})
+
 const upstream = v.strictObject({
   servers: oneOrMore(server),
   concurrency: v.optional(numberBy(POLICY_RULES.concurrency)),
@@ -71,6 +76,7 @@ const upstream = v.strictObject({
   connectTimeoutMs: v.optional(milliseconds),
   keepAliveMs: v.optional(wholeNumber(0, 2 ** 31 - 1), 4_000),
   dnsRefreshMs: v.optional(milliseconds, 5_000),
+  health: v.optional(health),
   tls: v.nullish(upstreamTls, {}),
 })
 

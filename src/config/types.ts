@@ -82,8 +82,17 @@ export interface UpstreamConfig {
   keepAliveMs: number
   /** How often the servers' names are resolved again. Each address is a replica. Default 5 000. */
   dnsRefreshMs: number
+  /** Asks each replica whether it is ready for requests. */
+  health?: HealthConfig
   /** For `https:` servers. */
   tls: UpstreamTls
+}
+
+export interface HealthConfig {
+  /** A replica is ready while a GET of this gives 2xx or 3xx. It may have a query. */
+  path: string
+  /** The time between checks, give or take a quarter. Default 1 000. */
+  intervalMs: number
 }
 
 export interface ServerConfig {

@@ -9,6 +9,8 @@ import { Dependency, type Snapshot } from '../../engine/dependency.ts'
 import type { Settings } from '../../engine/options.ts'
 import { adapts, connectTimeoutMs, upstreamLimit } from '../proxy/policy.ts'
 import { type Dialling, Endpoint, hostnameOf } from './endpoint.ts'
+import { HealthChecks } from './health.ts'
+import { healthPlanOf } from './probes.ts'
 
 /** Gives every address of a name. */
 export type Resolver = (hostname: string) => Promise<string[]>
@@ -24,7 +26,7 @@ export interface UpstreamSetup {
   readonly tls: ConnectionOptions
 }
 
-/** A slow resolver holds up a start or a reload no longer than this. Until it answers, connections look the name up. */
+/** A slow resolver or health check holds up a start or a reload no longer than this. Meanwhile, connections look the name up. */
 const FIRST_LOOKUP_MS = 2000
 
 export function readUpstreamTls({ verify, servername, ...files }: UpstreamTls): ConnectionOptions {
@@ -43,6 +45,7 @@ export class Upstream implements Dialling {
   readonly #addresses = new Map<string, string[]>()
   readonly #resolving = new Set<string>()
   #refresh: NodeJS.Timeout | undefined
+  #checks: HealthChecks<Endpoint> | undefined
 
   constructor(setup: UpstreamSetup, resolve: Resolver) {
     this.#setup = setup
@@ -63,7 +66,7 @@ export class Upstream implements Dialling {
     return this.#setup.config.keepAliveMs
   }
 
-  /** Takes effect at once. The promise is for the first look-up of its names. */
+  /** Takes effect at once. The promise is for the first look-up of its names, and the first health checks. */
   configure(setup: UpstreamSetup): Promise<unknown> {
     const { config, settings } = setup
     const { config: old, settings: oldSettings } = this.#setup
@@ -82,23 +85,26 @@ export class Upstream implements Dialling {
     this.#arrange()
     if (!adapts(config)) this.dependency.queue.resize(settings.concurrency, settings.clock.now())
 
+    this.#checks?.stop()
+    this.#checks = new HealthChecks(this.#replicas, this.dependency, healthPlanOf(config))
     clearInterval(this.#refresh)
     const names = new Set(config.servers.flatMap(({ url }) => hostnameOf(url) ?? []).filter((name) => !isIP(name)))
-    if (names.size === 0) return Promise.resolve()
     const lookUp = () => Promise.all([...names].map((name) => this.#lookUp(name)))
-    this.#refresh = setInterval(lookUp, config.dnsRefreshMs).unref()
-    return Promise.race([lookUp(), delay(FIRST_LOOKUP_MS, undefined, { ref: false })])
+    if (names.size > 0) this.#refresh = setInterval(lookUp, config.dnsRefreshMs).unref()
+    return Promise.race([lookUp().then(() => this.#checks?.run()), delay(FIRST_LOOKUP_MS, undefined, { ref: false })])
   }
 
   snapshot(): UpstreamSnapshot {
-    const replicas = this.#replicas.members.map(({ name, breaker, pending, weight, backup }) => {
-      const state = this.dependency.breaker ? (breaker?.isOpen ? 'open' : 'closed') : 'off'
+    const replicas = this.#replicas.members.map(({ name, isOut, pending, weight, backup }) => {
+      const state = isOut ? 'open' : this.dependency.breaker ? 'closed' : 'off'
       return { name, breaker: state, pending, weight, backup } as const
     })
     return { ...this.dependency.snapshot(), replicas }
   }
 
   close(): void {
+    this.#checks?.stop()
+    this.#checks = undefined
     clearInterval(this.#refresh)
     this.#disconnect()
   }
@@ -131,6 +137,13 @@ export class Upstream implements Dialling {
       }
     }
     for (const [key, endpoint] of this.#endpoints) if (!endpoints.has(key)) endpoint.disconnect()
+    const { config, settings } = this.#setup
+    const isServing = [...endpoints.values()].some(({ lastSentAt }) => lastSentAt > -Infinity)
+    for (const [key, endpoint] of endpoints) {
+      if (this.#endpoints.has(key)) continue
+      if (config.health) endpoint.isReady = false
+      if (isServing) endpoint.warmUp(Infinity, settings.clock.now())
+    }
     this.#endpoints = endpoints
     this.#replicas.members = [...endpoints.values()]
   }
