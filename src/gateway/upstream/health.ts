@@ -3,10 +3,10 @@ import type { Dependency } from '../../engine/dependency.ts'
 import type { Replica } from '../../engine/replica.ts'
 
 /** Asks whether a replica is well, and answers once, later. Returns what frees its connection. */
-export type Probe<R> = (replica: R, answer: (isWell: boolean) => void) => () => void
+export type HealthProbe<R> = (replica: R, answer: (isWell: boolean) => void) => () => void
 
 export interface HealthPlan<R> {
-  readonly probe: Probe<R>
+  readonly probe: HealthProbe<R>
   /** Set if the probe says who is ready. Otherwise it only tests replicas that were ejected and get no requests. */
   readonly intervalMs?: number
 }

@@ -1,7 +1,7 @@
 import type { UpstreamConfig } from '../../config/types.ts'
 import { Connection } from './connection.ts'
 import type { Endpoint } from './endpoint.ts'
-import type { HealthPlan, Probe } from './health.ts'
+import type { HealthPlan, HealthProbe } from './health.ts'
 
 const noop = () => {}
 
@@ -10,7 +10,7 @@ export const healthPlanOf = ({ health }: UpstreamConfig): HealthPlan<Endpoint> =
 
 /** On a new connection, since a server that is shutting down still answers on those that it has. */
 const httpProbe =
-  (path: string): Probe<Endpoint> =>
+  (path: string): HealthProbe<Endpoint> =>
   (endpoint, answer) => {
     const connection = new Connection({ dial: endpoint.dial.bind(endpoint), onIdle: noop, onDropped: noop })
     let isWell = false
@@ -32,7 +32,7 @@ const httpProbe =
   }
 
 /** With no path to ask for, any request that the gateway made up might do harm. */
-const connectProbe: Probe<Endpoint> = (endpoint, answer) => {
+const connectProbe: HealthProbe<Endpoint> = (endpoint, answer) => {
   const socket = endpoint.dial({ buffer: Buffer.alloc(1), callback: () => false }, () => answer(true))
   socket.on('error', () => answer(false))
   return () => socket.destroy()
