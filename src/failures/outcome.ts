@@ -3,9 +3,13 @@ import { classifyError } from './classify-error.ts'
 import { statusFailure } from './classify-status.ts'
 import { causesOf, type ErrorLike } from './error-like.ts'
 import { RetryError } from './retry-error.ts'
-import { answerOf } from './vendors.ts'
+import { answerOf, type ErrorAnswer } from './vendors.ts'
 
-const OUTCOME = 'stormless-outcome'
+/**
+ * Notes on a call's last response that an attempt may have taken effect, where its status would say otherwise.
+ * It is a header because that is all that axios and the SDKs copy to their errors.
+ */
+export const OUTCOME = 'stormless-outcome'
 
 /**
  * What became of work that failed, from the error that it threw, however that is wrapped, or from its `Response`.
@@ -25,18 +29,8 @@ export function outcomeOf(failed: unknown): Outcome {
 
 function provenBy(error: ErrorLike): Outcome | undefined {
   const answer = answerOf(error)
-  if (!answer) return classifyError(error)?.outcome
-  const { status, header } = answer
-  return status < 400 || header(OUTCOME) === 'unknown' ? 'unknown' : statusFailure(status, header).outcome
+  return answer ? outcomeOfAnswer(answer) : classifyError(error)?.outcome
 }
 
-/**
- * Notes on a call's last response that an attempt may have taken effect, where its status would say otherwise.
- * It is a header because that is all that axios and the SDKs copy to their errors.
- */
-export function markUnknown(response: Response): void {
-  if (outcomeOf(response) === 'unknown') return
-  const headers = new Headers(response.headers)
-  headers.set(OUTCOME, 'unknown')
-  Object.defineProperty(response, 'headers', { value: headers })
-}
+export const outcomeOfAnswer = ({ status, header }: ErrorAnswer): Outcome =>
+  status < 400 || header(OUTCOME) === 'unknown' ? 'unknown' : statusFailure(status, header).outcome

@@ -1,9 +1,9 @@
-import { type Cancellable, timeoutError, unwatchAbort, watchAbort } from '../../base/abort.ts'
+import { type Cancellable, unwatchAbort, watchAbort } from '../../base/abort.ts'
 import { isObject } from '../../base/check.ts'
-import { type Clock, DAY_MS } from '../../base/clock.ts'
+import type { Clock } from '../../base/clock.ts'
 import { Timer } from '../../base/timer.ts'
 import type { CallEnd } from '../../engine/work.ts'
-import type { Scope } from '../../scope/scope.ts'
+import { cutAtDeadline, type Deadlines } from '../http/body-timers.ts'
 import { mayStillBeRead } from './platform.ts'
 
 /** What has to live for as long as a body can be read. */
@@ -35,18 +35,8 @@ class BodyWatch implements Cancellable {
     if (signal) watchAbort(signal, this)
   }
 
-  /** The inherited deadline is read again when it is due, since it may have been lifted. */
-  cutAtDeadline(clock: Clock, own: number, parent: Scope | undefined, now: number): void {
-    this.#stopTimer = undefined
-    const at = Math.min(own, parent?.deadlineOn(clock, true) ?? Infinity)
-    if (at <= now) return this.#abort(timeoutError)
-    if (at === Infinity) return
-    const ms = Math.min(at - now, DAY_MS)
-    this.#stopTimer = clock.setTimer(() => this.cutAtDeadline(clock, own, parent, Math.min(at, now + DAY_MS)), ms, true)
-  }
-
-  cancel(reason: unknown): void {
-    this.#abort(() => reason)
+  cutAt(deadlines: Deadlines, clock: Clock, now: number): void {
+    this.#stopTimer = cutAtDeadline(clock, deadlines, (error) => this.cancel(error), now)
   }
 
   stop(): void {
@@ -56,18 +46,18 @@ class BodyWatch implements Cancellable {
     if (signal) unwatchAbort(signal, this)
   }
 
-  #abort(reason: () => unknown): void {
+  cancel(reason: unknown): void {
     this.stop()
     const body = this.#body.deref()
-    if (body && mayStillBeRead(body)) downloads.get(body)?.controller.abort(reason())
+    if (body && mayStillBeRead(body)) downloads.get(body)?.controller.abort(reason)
   }
 }
 
 /** After its call has settled, a body still answers to the caller's signal and to any deadline that the user set. */
 export function watchBody(response: Response, download: Download, end: CallEnd, clock: Clock): void {
   const { signal, controller } = download
-  const { parent, bodyDeadline: own } = end
-  if (!signal && own === Infinity && !parent) return
+  const { parent, bodyDeadline } = end
+  if (!signal && bodyDeadline === Infinity && !parent) return
   const { body } = response
   // A mock's body may be a string, which cannot be held weakly.
   if (!isObject(body)) return
@@ -80,7 +70,7 @@ export function watchBody(response: Response, download: Download, end: CallEnd, 
     },
     onDue(later: number) {
       const isOpen = mayStillBeRead(body) && !signal?.aborted
-      if (isOpen) new BodyWatch(body, download).cutAtDeadline(clock, own, parent, later)
+      if (isOpen) new BodyWatch(body, download).cutAt({ parent, bodyDeadline }, clock, later)
       if (signal) unwatchAbort(signal, untilNextTurn)
     },
   }

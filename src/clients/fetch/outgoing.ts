@@ -1,8 +1,5 @@
-import { randomId } from '../../base/platform.ts'
 import type { PolicyOptions } from '../../engine/options.ts'
-import { IDEMPOTENCY_KEY } from '../../http/headers.ts'
-import { requestSafety } from '../../http/outgoing.ts'
-import type { Safety } from '../../scope/verdict.ts'
+import type { HttpClient, RequestFacts, RequestOptions } from '../http/client.ts'
 import { pageUrl, redirectsAreVisible } from './platform.ts'
 import { parseUrl } from './redirect.ts'
 import type { ReplayStream } from './replay-stream.ts'
@@ -12,21 +9,9 @@ import { type Body, freezeBody } from './request-body.ts'
 export type FetchInput = string | URL | Request
 export type Fetch = (input: FetchInput, init?: RequestInit) => Promise<Response>
 
-export interface RetryInit extends Omit<RequestInit, 'body'> {
+export interface RetryInit extends Omit<RequestInit, 'body'>, RequestOptions {
   body?: Body | null
   duplex?: 'half'
-  /** Sends an `Idempotency-Key`, which makes a write safe to repeat if the server honours keys. `true` makes one up. */
-  idempotencyKey?: boolean | string
-  /** Declares the request safe to repeat, such as a POST that only reads. */
-  idempotent?: boolean
-}
-
-/** What `createFetch` applies to every request. */
-export interface Defaults {
-  readonly fetch: Fetch | undefined
-  readonly idempotent: boolean
-  readonly idempotencyKey: boolean
-  readonly maxReplayBytes: number
 }
 
 /** The arguments of one fetch, read once and fixed for all its attempts. */
@@ -40,8 +25,7 @@ export interface Outgoing {
   readonly headers: Headers | undefined
   readonly body: BodyInit | ReplayStream | undefined
   readonly signal: AbortSignal | undefined
-  readonly safety: Safety
-  readonly key: string | undefined
+  readonly facts: RequestFacts
   /** Whether we follow a write's redirects, or the platform does so unseen. Absent when it makes no difference. */
   readonly redirects: 'ours' | 'hidden' | undefined
   /** Whether to send the deadline and attempt headers. */
@@ -51,13 +35,14 @@ export interface Outgoing {
 export const asRequest = (input: FetchInput): Request | undefined =>
   typeof input === 'object' && 'method' in input ? input : undefined
 
-export function readArguments(input: FetchInput, options: RetryInit, defaults: Defaults): Outgoing {
+export function readArguments(
+  input: FetchInput,
+  options: RetryInit,
+  client: HttpClient,
+  own: Fetch | undefined,
+): Outgoing {
   const request = asRequest(input)
-  const { idempotencyKey = defaults.idempotencyKey, idempotent = defaults.idempotent, body, ...init } = options
-  if (typeof idempotent !== 'boolean') throw new TypeError('`idempotent` must be true or false')
-  if (typeof idempotencyKey !== 'boolean' && !(typeof idempotencyKey === 'string' && idempotencyKey.trim())) {
-    throw new TypeError('`idempotencyKey` must be true, false or a non-empty string')
-  }
+  const { idempotencyKey, idempotent, body, ...init } = options
   // fetch ignores options that it does not know, so these would seem to work.
   if ((init as PolicyOptions).deadlineMs || (init as PolicyOptions).attempts) {
     throw new TypeError('Give `deadlineMs` and `attempts` to createFetch(). For one request, use withDeadline()')
@@ -74,32 +59,24 @@ export function readArguments(input: FetchInput, options: RetryInit, defaults: D
   const method = options.method ?? request?.method ?? 'GET'
   const givenHeaders = options.headers ?? request?.headers
   const redirect = options.redirect ?? request?.redirect ?? 'follow'
-  const verb = method.toUpperCase()
-
-  let headers = givenHeaders && new Headers(givenHeaders)
-  const key = typeof idempotencyKey === 'string' ? idempotencyKey : headers?.get(IDEMPOTENCY_KEY) || undefined
-  const safety = requestSafety(verb, !!(key || idempotencyKey), idempotent)
-  if (key || safety === 'keyed') {
-    headers ??= new Headers()
-    headers.set(IDEMPOTENCY_KEY, key ?? randomId())
-  }
+  const headers = givenHeaders && new Headers(givenHeaders)
+  const facts = client.describe(method, url?.origin, (name) => headers?.get(name), { idempotencyKey, idempotent })
 
   // An integrity check would be made on the redirect itself.
   const canFollow = redirectsAreVisible && url && !(options.integrity ?? request?.integrity)
   return {
-    fetch: defaults.fetch,
+    fetch: own,
     input: request ?? href,
     init: redirect === 'follow' ? init : { ...init, redirect },
     url,
     method,
     headers,
-    body: body == null ? undefined : freezeBody(body, defaults.maxReplayBytes),
+    body: body == null ? undefined : freezeBody(body, client.maxReplayBytes),
     signal: (options.signal === undefined ? request?.signal : options.signal) ?? undefined,
-    safety,
-    key,
-    redirects: safety === 'safe' || redirect !== 'follow' ? undefined : canFollow ? 'ours' : 'hidden',
+    facts,
+    redirects: facts.safety === 'safe' || redirect !== 'follow' ? undefined : canFollow ? 'ours' : 'hidden',
     // Across origins, a browser would ask leave for our headers with a preflight.
-    announces: (!page || location.origin === url?.origin) && !cachedByHeaders(options, defaults.fetch ?? fetch),
+    announces: (!page || location.origin === url?.origin) && !cachedByHeaders(options, own ?? fetch),
   }
 }
 

@@ -10,23 +10,25 @@ import type { Fetch } from './outgoing.ts'
  * new OpenAI({ fetch: createSdkFetch({ idempotent: true, deadlineMs: 600_000 }), maxRetries: 0 })
  */
 export function createSdkFetch(options: FetchOptions = {}): RetryingFetch {
-  const outOfQuota = new WeakSet<Response>()
-
   const fetch: Fetch = async (input, init) => {
     const response = await (options.fetch ?? globalThis.fetch)(input, init)
     // Streams of events and downloads go to the caller as they come.
     if (!response.headers.get('content-type')?.startsWith('application/json')) return response
-    const body = await response.clone().arrayBuffer()
-    if (response.status === 429 && new TextDecoder().decode(body).includes(`"${OUT_OF_QUOTA}"`))
-      outOfQuota.add(response)
+    await response.clone().arrayBuffer()
     return response
   }
 
-  function sdkRetries(failure: unknown): boolean | undefined {
-    const { status } = Object(failure)
-    if (outOfQuota.has(failure as Response)) return false
-    return status === undefined || status === 409 || status >= 500 || undefined
+  async function retryOn(failure: unknown) {
+    // The user's `retryOn` may read the body too.
+    const own = failure instanceof Response && failure.status === 429 ? failure.clone() : failure
+    return (await options.retryOn?.(failure)) ?? sdkRetries(own)
   }
 
-  return createFetch({ ...options, fetch, retryOn: (failure) => options.retryOn?.(failure) ?? sdkRetries(failure) })
+  return createFetch({ ...options, fetch, retryOn: retryOn as never })
+}
+
+async function sdkRetries(failure: unknown): Promise<boolean | undefined> {
+  const { status } = Object(failure)
+  if (status === 429 && (await (failure as Response).text()).includes(`"${OUT_OF_QUOTA}"`)) return false
+  return status === undefined || status === 409 || status >= 500 || undefined
 }

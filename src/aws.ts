@@ -1,0 +1,1 @@
+export { type AwsOptions, retryPlugin } from './clients/aws/retry-plugin.ts'
