@@ -5,7 +5,7 @@ import { NO_HEADERS } from '../../failures/advice.ts'
 import type { Reason } from '../../scope/failure.ts'
 import type { Scope } from '../../scope/scope.ts'
 import type { HttpAnswer } from '../http/answer.ts'
-import type { HttpClient, RequestFacts } from '../http/client.ts'
+import type { HttpClient, RequestTraits } from '../http/client.ts'
 import { HttpWork } from '../http/http-work.ts'
 import { isStream, limitBody } from '../http/node-body.ts'
 import type { AwsArguments, AwsContext, AwsHandler, AwsResponse, AwsResult } from './aws-types.ts'
@@ -38,7 +38,7 @@ function factsOf(client: HttpClient, idempotent: boolean | undefined, command: s
   // Like a write with a key that we made up: this call may repeat it, and the code around it may not.
   return facts.safety === 'safe' || idempotent === false
     ? facts
-    : ({ ...facts, safety: 'keyed' } satisfies RequestFacts)
+    : ({ ...facts, safety: 'keyed' } satisfies RequestTraits)
 }
 
 /** One command. An error that carries the service's answer counts as that answer, and comes back as it is. */

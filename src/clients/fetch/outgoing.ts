@@ -1,5 +1,5 @@
 import type { PolicyOptions } from '../../engine/options.ts'
-import type { HttpClient, RequestFacts, RequestOptions } from '../http/client.ts'
+import type { HttpClient, RequestOptions, RequestTraits } from '../http/client.ts'
 import { pageUrl, redirectsAreVisible } from './platform.ts'
 import { parseUrl } from './redirect.ts'
 import type { ReplayStream } from './replay-stream.ts'
@@ -25,7 +25,7 @@ export interface Outgoing {
   readonly headers: Headers | undefined
   readonly body: BodyInit | ReplayStream | undefined
   readonly signal: AbortSignal | undefined
-  readonly facts: RequestFacts
+  readonly facts: RequestTraits
   /** Whether we follow a write's redirects, or the platform does so unseen. Absent when it makes no difference. */
   readonly redirects: 'ours' | 'hidden' | undefined
   /** Whether to send the deadline and attempt headers. */

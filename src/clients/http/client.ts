@@ -35,7 +35,7 @@ export interface RequestOptions {
 }
 
 /** What the rules need to know of a request. */
-export interface RequestFacts {
+export interface RequestTraits {
   /** In upper case. */
   readonly method: string
   readonly origin: string | undefined
@@ -82,7 +82,7 @@ export class HttpClient {
     )
   }
 
-  describe(verb: string, origin: string | undefined, header: HeaderReader, own: RequestOptions): RequestFacts {
+  describe(verb: string, origin: string | undefined, header: HeaderReader, own: RequestOptions): RequestTraits {
     const { idempotencyKey = this.#options.idempotencyKey ?? false, idempotent = this.#options.idempotent ?? false } =
       own
     if (typeof idempotent !== 'boolean') throw new TypeError('`idempotent` must be true or false')

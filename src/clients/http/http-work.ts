@@ -14,7 +14,7 @@ import type { Scope } from '../../scope/scope.ts'
 import type { Safety } from '../../scope/verdict.ts'
 import type { ReplayStream } from '../fetch/replay-stream.ts'
 import type { HttpAnswer } from './answer.ts'
-import type { HttpClient, RequestFacts } from './client.ts'
+import type { HttpClient, RequestTraits } from './client.ts'
 
 /** Copied from an incoming request, these would describe that hop and not this one. */
 export const HOP_HEADERS = [REQUEST_TIMEOUT, REQUEST_ATTEMPT, REQUEST_RETRY]
@@ -46,10 +46,10 @@ export abstract class HttpWork<T extends HttpAnswer> implements Work<T> {
   protected upload: ReplayStream | undefined
   /** Whether the attempt in flight has been redirected, so that the write itself was accepted. */
   protected redirected = false
-  readonly #facts: RequestFacts
+  readonly #facts: RequestTraits
   #wasGivenUp = false
 
-  constructor(client: HttpClient, facts: RequestFacts) {
+  constructor(client: HttpClient, facts: RequestTraits) {
     this.safety = facts.safety
     this.key = facts.key
     this.method = facts.method

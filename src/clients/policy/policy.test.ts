@@ -324,11 +324,26 @@ describe('retry() without a policy', () => {
   })
 })
 
-test('an async retryOn is an error, since its promise would count as yes', async () => {
-  const { retry, scripted, run } = setUp({ retryOn: async () => false })
-  const operation = scripted(status(400))
-  expect((await run(retry(operation))).message).toMatch(/`retryOn` must return/)
-  expect(operation.times).toHaveLength(1)
+test.each([
+  [false, 1],
+  [true, 5],
+])('an async retryOn that answers %s is awaited', async (ruling, sent) => {
+  const { retry, scripted, run } = setUp({ retryOn: async () => ruling })
+  const operation = scripted(...Array(5).fill(status(400)))
+  await run(retry(operation))
+  expect(operation.times).toHaveLength(sent)
+})
+
+test('an async retryOn that hangs is held to the deadline', async () => {
+  const { retry, scripted, run, clock } = setUp({ retryOn: () => new Promise(() => {}), deadlineMs: 100 })
+  expect([(await run(retry(scripted(status(400))))).reason, clock.now()]).toEqual(['deadline', 100])
+})
+
+test("work that runs once goes again if retryOn calls its failure 'refused'", async () => {
+  const { once, scripted, run } = setUp({ retryOn: () => 'refused' })
+  const operation = scripted(status(401))
+  await run(once(operation))
+  expect(operation.times).toHaveLength(2)
 })
 
 test('an error that cannot be read still settles the call', async () => {

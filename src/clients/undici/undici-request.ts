@@ -9,7 +9,7 @@ import { isStream, replayOf } from '../http/node-body.ts'
 type HeaderValue = string | string[] | undefined
 
 /** A request's headers, found by their lower-case names and sent under their own. */
-export class RequestHeaders {
+export class DispatchHeaders {
   readonly #entries = new Map<string, [name: string, value: HeaderValue]>()
 
   constructor(headers: Dispatcher.DispatchOptions['headers']) {

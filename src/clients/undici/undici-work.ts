@@ -8,7 +8,7 @@ import { cutAtDeadline, IdleTimer } from '../http/body-timers.ts'
 import type { HttpClient } from '../http/client.ts'
 import { HttpWork } from '../http/http-work.ts'
 import { type BodyReader, UndiciAttempt, type UndiciHeaders, type UndiciListener } from './undici-attempt.ts'
-import { RequestHeaders, repeatableBody } from './undici-request.ts'
+import { DispatchHeaders, repeatableBody } from './undici-request.ts'
 
 /** One dispatch. To the caller's handler it is the controller of one request, however many attempts that takes. */
 export class UndiciWork
@@ -21,7 +21,7 @@ export class UndiciWork
   readonly #dispatch: Dispatcher['dispatch']
   readonly #request: Dispatcher.DispatchOptions
   readonly #handler: Dispatcher.DispatchHandler
-  readonly #headers: RequestHeaders
+  readonly #headers: DispatchHeaders
   readonly #body: unknown
   #call: Call | undefined
   #latest: UndiciAttempt | undefined
@@ -35,7 +35,7 @@ export class UndiciWork
     request: Dispatcher.DispatchOptions,
     handler: Dispatcher.DispatchHandler,
   ) {
-    const headers = new RequestHeaders(request.headers)
+    const headers = new DispatchHeaders(request.headers)
     const { origin, method, idempotent } = request
     const own = { idempotent: idempotent ?? undefined }
     super(client, client.describe(method, typeof origin === 'object' ? origin.origin : origin, headers.get, own))
