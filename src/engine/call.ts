@@ -2,7 +2,7 @@ import { unwatchAbort, watchAbort } from '../base/abort.ts'
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
 import type { Permit, Place, Waiter } from '../limits/queue.ts'
-import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
+import { BROKEN, type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
 import type { Scope } from '../scope/scope.ts'
 import { type Safety, SUSPECTED_WRITE, worstVerdict } from '../scope/verdict.ts'
 import { type AttemptOwner, Sending } from './attempt.ts'
@@ -94,13 +94,17 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   }
 
   start(signal?: AbortSignal): void {
-    const { settings } = this
+    const { settings, work } = this
+    const now = this.#startedAt
     if (signal?.aborted) return this.cancel(signal.reason)
     this.#signal = signal
     // A timer may then continue or report the call before anything else has had to wait.
     if (settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)) this.#context = captureContext()
-    this.dependency.countCall(this.#startedAt)
-    this.enter(this.#startedAt)
+    if (!work.isRetry) {
+      this.dependency.countCall(now)
+      this.enter(now)
+    } else if (work.obstacle) this.refuse(work.obstacle, now)
+    else followUp(this, BROKEN, { cost: 'budget', delayMs: 0 }, now)
     // A listener on the signal costs as much as the rest of a call, so only a call that has to wait adds one.
     if (signal) NOW.then(() => this.watchSignal())
   }

@@ -20,8 +20,11 @@ import type { Listener } from './events.ts'
 export const LAYERS = ['nearest', 'here', 'every'] as const
 export type Layer = (typeof LAYERS)[number]
 
-/** Decides whether an error, or a response with status 400 or above, is transient. `undefined` keeps the default. */
-export type RetryOn = (failure: unknown) => boolean | undefined
+/** `undefined` keeps the default. `'refused'`: transient, and the server did not act, so even a POST may go again. */
+export type Ruling = boolean | 'refused' | undefined
+
+/** Decides whether an error, or a response with status 400 or above, is transient. */
+export type RetryOn = (failure: unknown) => Ruling | PromiseLike<Ruling>
 
 export interface PolicyOptions {
   /** Names the dependency in errors and events. */

@@ -15,6 +15,8 @@ export interface Work<T> {
   readonly unsent?: boolean
   /** Set once it cannot be sent again whatever the policy says, such as a stream read past its buffer. */
   readonly obstacle?: Reason
+  /** It is itself a retry, made by code above that we cannot change, so it is paid for like one of ours. */
+  readonly isRetry?: boolean
   /** For events. */
   readonly method?: string
   readonly origin?: string

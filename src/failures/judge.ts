@@ -1,13 +1,11 @@
 // What an error or an answer means to a call, once the user's `retryOn` has had its say.
 import { isObject } from '../base/check.ts'
-import type { RetryOn } from '../engine/options.ts'
+import type { RetryOn, Ruling } from '../engine/options.ts'
 import type { Attempt, Meaning } from '../engine/work.ts'
 import { BROKEN, type Failure } from '../scope/failure.ts'
 import { classifyError, isAbort } from './classify-error.ts'
 import { classifyStatus, statusFailure } from './classify-status.ts'
 import type { HeaderReader } from './retry-after.ts'
-
-export type Ruling = boolean | 'refused' | undefined
 
 /** Applies the user's ruling on top of ours. `forced` is the failure to assume when only the user sees one. */
 export function overrule(ruling: Ruling, ours: Failure | undefined, forced: Failure): Failure | undefined {

@@ -24,7 +24,7 @@ export function createSdkFetch(options: FetchOptions = {}): RetryingFetch {
     return (await options.retryOn?.(failure)) ?? sdkRetries(own)
   }
 
-  return createFetch({ ...options, fetch, retryOn: retryOn as never })
+  return createFetch({ ...options, fetch, retryOn })
 }
 
 async function sdkRetries(failure: unknown): Promise<boolean | undefined> {

@@ -1,5 +1,4 @@
-import type { RetryOn } from '../../engine/options.ts'
-import type { Ruling } from '../../failures/judge.ts'
+import type { RetryOn, Ruling } from '../../engine/options.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 
 /** A body up to this size is worth reading: for `retryOn`, or so that its connection can be used again. */

@@ -341,7 +341,7 @@ test('an async retryOn that hangs is held to the deadline', async () => {
 
 test("work that runs once goes again if retryOn calls its failure 'refused'", async () => {
   const { once, scripted, run } = setUp({ retryOn: () => 'refused' })
-  const operation = scripted(status(401))
+  const operation = scripted(status(401), 'ok')
   await run(once(operation))
   expect(operation.times).toHaveLength(2)
 })
