@@ -76,6 +76,10 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     return this.deadline.parent
   }
 
+  get requester() {
+    return this.work.requester
+  }
+
   get safety(): Safety {
     return this.work.safety
   }

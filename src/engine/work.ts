@@ -1,4 +1,5 @@
 // All that the loop and the thing that it sends know of each other.
+import type { Requester } from '../limits/limit.ts'
 import type { Permit } from '../limits/queue.ts'
 import type { Failure, Outcome, Reason } from '../scope/failure.ts'
 import type { Scope, Scoped } from '../scope/scope.ts'
@@ -17,6 +18,8 @@ export interface Work<T> {
   readonly obstacle?: Reason
   /** It is itself a retry, made by code above that we cannot change, so it is paid for like one of ours. */
   readonly isRetry?: boolean
+  /** For a limit that learns from requests. */
+  readonly requester?: Requester
   /** For events. */
   readonly method?: string
   readonly origin?: string

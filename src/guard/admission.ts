@@ -41,6 +41,10 @@ export class Admission implements Waiter, Turn {
     this.#entrant = entrant
   }
 
+  get requester(): RequestScope {
+    return this.#scope
+  }
+
   start(leftMs: number, now: number): void {
     this.#place = this.guard.queue.enter(this, leftMs, now)
     if (!this.#place) return

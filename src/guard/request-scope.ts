@@ -59,6 +59,16 @@ export class RequestScope extends Scope {
     this.#callerMayRepeat = requestSafety(method, !!key, this.isRetry || !!this.failFast) !== 'unsafe'
   }
 
+  /** An adapter tells it, so that routes that skip a bottleneck are not shed. Read only under overload. */
+  get path(): string | undefined {
+    return undefined
+  }
+
+  /** Like `gone`, but an adapter that can tell cheaply does so without `watch`. */
+  get isDeserted(): boolean {
+    return this.gone
+  }
+
   /** Whether the work must now run to its end, whatever the caller does. */
   get isCommitted(): boolean {
     return this.#lifted || this.closed || this.hasWritten

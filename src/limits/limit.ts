@@ -12,11 +12,12 @@ export interface Limit {
   readonly slots: number
   hasRoom(active: number): boolean
   /** A limit that learns from requests gives each a ticket. Without one, the queue's own rules for waiting apply. */
-  arrive?(queue: QueueView, leftMs: number, now: number, sender: Sender): Ticket
+  arrive?(queue: QueueView, leftMs: number, now: number, requester?: Requester): Ticket
 }
 
 /** What a limit may know of a request, besides its time. */
-export interface Sender {
+export interface Requester {
+  /** It may have a query. */
   readonly path?: string
   /** Its caller has left. */
   readonly isDeserted?: boolean

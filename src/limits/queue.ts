@@ -2,7 +2,7 @@ import type { Clock } from '../base/clock.ts'
 import { type Link, List } from '../base/list.ts'
 import { type Sleeper, Timer } from '../base/timer.ts'
 import type { Breaker } from './breaker.ts'
-import { FixedLimit, type Limit, type Sender, type Ticket } from './limit.ts'
+import { FixedLimit, type Limit, type Requester, type Ticket } from './limit.ts'
 
 export type Refusal = 'breaker-open' | 'overloaded' | 'deadline'
 
@@ -15,7 +15,8 @@ export interface Permit {
 }
 
 /** Gets exactly one of the two calls, at once or later, and then in no particular async context. */
-export interface Waiter extends Sender {
+export interface Waiter {
+  readonly requester?: Requester
   admit(permit: Permit, now: number): void
   refuse(reason: Refusal, now: number): void
 }
@@ -119,7 +120,7 @@ export class Queue {
 
   /** Returns a place only if the waiter has to wait. */
   enter(waiter: Waiter, leftMs: number, now: number, mayHold = true): Place | undefined {
-    const ticket = this.#limit.arrive?.(this, leftMs, now, waiter)
+    const ticket = this.#limit.arrive?.(this, leftMs, now, waiter.requester)
     if (this.#takeSlot(now, ticket)) return void this.#admit(waiter, ticket, now)
     const open = this.#breaker?.isOpen
     if ((open && !(mayHold && this.holds(now))) || (!this.#patient && this.waiting >= MAX_WAITING)) {

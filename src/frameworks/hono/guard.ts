@@ -44,6 +44,14 @@ class HonoRequestScope extends RequestScope {
     throw thrown
   }
 
+  override get path(): string {
+    return this.#c.req.path
+  }
+
+  override get isDeserted(): boolean {
+    return this.gone || !!this.#c.env?.incoming?.socket?.destroyed
+  }
+
   protected override watchCaller(): void {
     const { signal } = this.#c.req.raw
     // On Node the signal is made on first use, and misses a disconnect from before that.

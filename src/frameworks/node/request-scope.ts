@@ -37,6 +37,14 @@ class NodeRequestScope extends RequestScope {
     this.#finishOn('end')
   }
 
+  override get path(): string | undefined {
+    return this.#req.url
+  }
+
+  override get isDeserted(): boolean {
+    return this.gone || !!this.#req.socket?.destroyed
+  }
+
   protected override watchCaller(): void {
     const req = this.#req
     const res = this.#res

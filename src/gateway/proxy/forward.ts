@@ -18,7 +18,7 @@ export function forward(exchange: Exchange, recipient: Recipient = exchange.repl
 }
 
 function startCall(exchange: Exchange, recipient: Recipient, nonce: string | undefined): void {
-  const { request, plan, headers, upload, receivedAt } = exchange
+  const { request, plan, target: path, headers, upload, receivedAt } = exchange
   const { route, settings, upstream } = plan
   const { method, header, trusted } = request
   const watcher = plan.onCall?.({ request, upstream: route.upstream as string, upload })
@@ -30,7 +30,18 @@ function startCall(exchange: Exchange, recipient: Recipient, nonce: string | und
     return new UpstreamRequest(sent === headers ? exchange : { ...exchange, headers: sent }, endpoint, sender)
   }
   const key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined
-  const proxied = { route, settings, dependency: upstream.dependency, method, header, trusted, key, receivedAt, upload }
+  const proxied = {
+    route,
+    settings,
+    dependency: upstream.dependency,
+    method,
+    path,
+    header,
+    trusted,
+    key,
+    receivedAt,
+    upload,
+  }
   const proxyCall = new ProxyCall(proxied, transport, recipient, watcher?.onEnd)
   exchange.call = proxyCall.call
   proxyCall.start()

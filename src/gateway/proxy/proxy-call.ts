@@ -29,6 +29,7 @@ export interface ProxiedRequest {
   readonly settings: Settings
   readonly dependency: Dependency
   readonly method: string
+  readonly path: string
   readonly header: HeaderReader
   /** It comes from one of `trustedProxies`. */
   readonly trusted: boolean
@@ -45,6 +46,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   readonly method: string
   readonly wantsReport: boolean
   readonly call: Call
+  readonly requester: { readonly path: string; isDeserted: boolean }
   readonly #request: ProxiedRequest
   readonly #transport: Transport
   readonly #recipient: Recipient
@@ -58,7 +60,6 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   #retriesUntil = Infinity
   #isExcluded = false
   #settled = false
-  #cancelled = false
 
   constructor(
     request: ProxiedRequest,
@@ -69,6 +70,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     const { route, settings, method, key } = request
     this.method = method
     this.key = key
+    this.requester = { path: request.path, isDeserted: false }
     this.safety = routeSafety(route, method, !!key)
     this.#request = request
     this.#transport = transport
@@ -179,7 +181,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
 
   reject(error: unknown, end: CallEnd): void {
     this.#settle(end)
-    if (this.#cancelled) return
+    if (this.requester.isDeserted) return
     const failure = callProblem(error, end)
     const problem = { ...failure, headers: this.#withVerdict(failure.headers ?? []) }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
@@ -191,7 +193,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   }
 
   cancel(): void {
-    this.#cancelled = true
+    this.requester.isDeserted = true
     if (!this.#settled) this.call.cancel(undefined)
     else if (!this.#lingering) this.#outbound?.abort()
   }
@@ -206,7 +208,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   /** A caller that leaves, or allows little time, must not get more work into the upstream than its limit allows. */
   #lingerMs({ ownRemainingMs }: Attempt<Outbound>): number {
     const { route, dependency } = this.#request
-    if (this.#recipient.overdue && !this.#cancelled) return route.idleMs
+    if (this.#recipient.overdue && !this.requester.isDeserted) return route.idleMs
     return dependency.queue.limit < Infinity ? Math.min(ownRemainingMs, route.idleMs) : 0
   }
 
@@ -217,7 +219,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     this.#lingering = undefined
     lingering.timer.clear()
     lingering.permit?.release(this.#now)
-    return this.#settled && !this.#cancelled && !!this.#recipient.overdue
+    return this.#settled && !this.requester.isDeserted && !!this.#recipient.overdue
   }
 
   #failLate(problem: Problem): void {

@@ -30,6 +30,7 @@ export interface Cause {
 /** What kind of request travels along an edge. */
 export interface Manner {
   readonly method: string
+  readonly path?: string
   readonly keyed: boolean
   /** Whether attempts carry the headers that tell the next hop about them. */
   readonly announces: boolean

@@ -37,7 +37,7 @@ export class SimulatedGateway implements Receiver {
 
   receive(request: SimulatedRequest): void {
     const { route, trustsCallers } = this.#spec
-    const { method, keyed } = request.manner
+    const { method, path = '/', keyed } = request.manner
     // Which key the caller chose makes no difference here.
     const key = keyed ? 'key' : undefined
     const proxied = {
@@ -45,6 +45,7 @@ export class SimulatedGateway implements Receiver {
       settings: this.#settings,
       dependency: this.dependency,
       method,
+      path,
       header: readerOf(key ? { ...request.headers, [IDEMPOTENCY_KEY]: key } : request.headers),
       trusted: trustsCallers,
       key: route.idempotency === 'upstream' ? key : undefined,
