@@ -128,6 +128,32 @@ describe.skipIf(!hasPostgres()).each(Object.entries(sqlLibraries))('%s', (_, ope
       expect([error.name === 'RetryError', work.mock.calls.length, await charged()]).toEqual([false, 1, []])
     })
 
+    test('a statement that was not waited for, and fails just before the commit, is no success', async () => {
+      const work = async (tx) => {
+        await charge(tx, 'a')
+        run(tx, 'SELECT 1 FROM pg_sleep(0.02)').catch(() => {})
+        setImmediate(() => run(tx, 'SELECT 1/0').catch(() => {}))
+      }
+      const told = await transaction(db, work, PLENTY).then(
+        () => ['a'],
+        () => [],
+      )
+      expect(await charged()).toEqual(told)
+    })
+
+    test('statements that still wait their turn when the work throws are undone with it', async () => {
+      let charges
+      const work = async (tx) => {
+        const slow = run(tx, 'SELECT 1 FROM pg_sleep(0.02)')
+        charges = Promise.allSettled([slow, ...[...'abcde'].map((name) => charge(tx, name))])
+        await new Promise(setImmediate)
+        await boom()
+      }
+      await expect(transaction(db, work, PLENTY)).rejects.toThrow('boom')
+      await charges
+      expect(await charged()).toEqual([])
+    })
+
     test('a call inside fails fast, and the whole runs again', async () => {
       const rates = await faulty({ script: [503] })
       const work = vi.fn(async (tx) => {
@@ -188,6 +214,16 @@ describe.skipIf(!hasPostgres()).each(Object.entries(sqlLibraries))('%s', (_, ope
       await transaction(db, work, PLENTY)
       expect(await charged()).toEqual(['kept'])
     })
+
+    test('savepoints that begin together take turns, so one that fails undoes no other', async () => {
+      const item = (tx, name) =>
+        transaction(tx, async () => {
+          await transaction(tx, async () => void (await charge(tx, name)))
+          if (name === 'b') await boom()
+        })
+      await transaction(db, (tx) => Promise.allSettled([...'abc'].map((name) => item(tx, name))), PLENTY)
+      expect(await charged()).toEqual(['a', 'c'])
+    })
   })
 
   describe('a key with transaction: true', () => {
@@ -227,6 +263,17 @@ describe.skipIf(!hasPostgres()).each(Object.entries(sqlLibraries))('%s', (_, ope
       expect([(await post()).status, await charged()]).toEqual([503, []])
       status = 201
       expect([(await post()).status, await charged()]).toEqual([201, ['kept']])
+    })
+
+    test('a statement that fails after the answer does not leave a 201 with nothing stored', async () => {
+      const post = await serveKeyed(async (tx, res) => {
+        await charge(tx, 'a')
+        run(tx, 'SELECT 1 FROM pg_sleep(0.02)').catch(() => {})
+        res.sendStatus(201)
+        setImmediate(() => run(tx, 'SELECT 1/0').catch(() => {}))
+      })
+      const { ok } = await post()
+      expect(await charged()).toEqual(ok ? ['a'] : [])
     })
 
     test('a commit that the server refuses is rolled back, not in doubt', async () => {

@@ -1,4 +1,4 @@
-import { isConflict, TransactionEnded } from './errors.ts'
+import { isConflict, sqlState, TransactionEnded } from './errors.ts'
 import type { Database, Isolation, Query } from './port.ts'
 
 /** A transaction that has begun, and waits for `commit` or `rollback`. */
@@ -15,6 +15,12 @@ export interface OpenTransaction {
 }
 
 const ROLLED_BACK = new Error('The transaction was rolled back')
+/** It has no `cause`, which would pass for the server's refusal: a savepoint may have saved the transaction. */
+const unconfirmed = (code: string) =>
+  new Error(
+    `A statement that nobody waited for failed (${code}) just before the commit, which may have been rolled back. ` +
+      'Finish all queries before you return or answer.',
+  )
 const ignore = () => {}
 const queries = new WeakMap<object, Query>()
 
@@ -25,8 +31,10 @@ export const queryIn = (client: object): Query | undefined => queries.get(client
 export function begin(database: Database, isolation: Isolation | undefined): Promise<OpenTransaction> {
   return new Promise((begun, failed) => {
     let conflict: unknown
+    let failedSinceOurs: string | undefined
     const onFailure = (error: unknown) => {
       if (isConflict(error)) conflict = error
+      failedSinceOurs ??= sqlState(error)
     }
     const work = (client: object, query: Query) =>
       new Promise<void>((commit, abort) => {
@@ -34,7 +42,11 @@ export function begin(database: Database, isolation: Isolation | undefined): Pro
         queries.set(client, query)
         begun({
           client,
-          query: (text, values) => (open ? query(text, values) : Promise.reject(new TransactionEnded())),
+          query(text, values) {
+            if (!open) return Promise.reject(new TransactionEnded())
+            failedSinceOurs = undefined
+            return query(text, values)
+          },
           get conflict() {
             return conflict
           },
@@ -42,6 +54,7 @@ export function begin(database: Database, isolation: Isolation | undefined): Pro
             open = false
             commit()
             await ended
+            if (failedSinceOurs) throw unconfirmed(failedSinceOurs)
           },
           rollback() {
             open = false
