@@ -10,11 +10,30 @@ import { releasedDist } from './support/released.js'
 
 const TURNS = 5
 const released = (name) => ['0.1.0', name, releasedDist()]
+// Each load is the number of requests in flight, and the least ratio that it is to show.
 const CASES = [
-  ['PostgreSQL 20 ms away', postgres, 'postgres', released('postgres'), [128], 20],
-  ['PostgreSQL', postgres, 'postgres', released('postgres'), [64, 1]],
-  ['PostgreSQL, in a transaction', postgres, 'transaction', released('transaction'), [64, 1]],
-  ['Redis', redis, 'redis', ['@node-idempotency/core', 'redis-peer'], [64, 1]],
+  ['PostgreSQL 20 ms away', postgres, 'postgres', released('postgres'), [[128, 5]], 20],
+  [
+    'PostgreSQL',
+    postgres,
+    'postgres',
+    released('postgres'),
+    [
+      [64, 2],
+      [1, 1],
+    ],
+  ],
+  ['PostgreSQL, in a transaction', postgres, 'transaction', released('transaction'), [[64], [1, 1]]],
+  [
+    'Redis',
+    redis,
+    'redis',
+    ['@node-idempotency/core', 'redis-peer'],
+    [
+      [64, 1],
+      [1, 1],
+    ],
+  ],
 ]
 
 const rows = []
@@ -24,14 +43,15 @@ for (const [store, backend, name, [beside, otherName, dist], loads, delayMs] of 
     await startContender(name, backend, { delayMs }),
     await startContender(otherName, backend, { delayMs, dist }),
   ]
-  for (const side of sides) await side.run(randomUUID, loads[0], 1500)
-  for (const inFlight of loads) {
+  for (const side of sides) await side.run(randomUUID, loads[0][0], 1500)
+  for (const [inFlight, least] of loads) {
     const rates = [[], []]
     for (let turn = 0; turn < TURNS; turn++) {
       for (const [index, side] of sides.entries()) rates[index].push((await side.run(randomUUID, inFlight, 400)).rate)
     }
     const [ours, theirs] = rates.map((each) => Math.round(median(each)))
-    rows.push({ store, 'in flight': inFlight, stormless: ours, beside, theirs, ratio: (ours / theirs).toFixed(2) })
+    const [ratio, target] = [(ours / theirs).toFixed(2), least ? `≥ ${least}` : 'none']
+    rows.push({ store, 'in flight': inFlight, stormless: ours, beside, theirs, ratio, target })
   }
   await Promise.all(sides.map((side) => side.stop()))
 }

@@ -53,8 +53,8 @@ for (const [store, name, delayMs, inFlight] of CASES) {
   rows.push({
     store,
     'capacity a second': capacity,
-    'succeed at 2×': `${carried} (${Math.round((100 * carried) / capacity)}%)`,
-    'last refusal after a pause': `${Math.round(lastRefusedAt - backAt)} ms`,
+    'succeed at 2× (target ≥ 90%)': `${carried} (${Math.round((100 * carried) / capacity)}%)`,
+    'last refusal after a pause (target ≤ 1,000 ms)': `${Math.round(lastRefusedAt - backAt)} ms`,
   })
   await contender.stop()
 }

@@ -33,8 +33,8 @@ async function query(url, sql) {
   return (await client.query(sql).finally(() => client.end())).rows
 }
 
-/** `keptBy`: `service`, `transaction`, `gateway`, or `nobody`. */
-async function startSystem(backend, keptBy) {
+/** `keptBy`: `service`, `transaction`, `gateway`, or `nobody`. Without a `library`, transactions are pg's. */
+async function startSystem(backend, keptBy, library) {
   const store = await backend.start()
   const folder = scratchFolder('crash')
   const [ledger, config] = [join(folder, 'ledger'), join(folder, 'gateway.json')]
@@ -48,7 +48,7 @@ async function startSystem(backend, keptBy) {
   if (transaction) await query(store.url, 'CREATE TABLE charges (key text, id text)')
 
   const keys = { store: store.url, leaseMs: LEASE_MS }
-  const inService = (transaction || keptBy === 'service') && { ...keys, transaction }
+  const inService = (transaction || keptBy === 'service') && { ...keys, transaction, library }
   const startService = (seed) => startChargeService({ ledger, dropRate: 0.05, seed, ...inService })
   processes.push(...(await Promise.all([SEED, SEED + 1].map(startService))))
   const idempotency = keptBy === 'gateway' ? { ...keys, caller: ['authorization'] } : 'upstream'
@@ -69,8 +69,8 @@ async function startSystem(backend, keptBy) {
   }
 }
 
-async function crash(backend, keptBy) {
-  const { url, victims, executions } = await startSystem(backend, keptBy)
+async function crash(backend, keptBy, library?) {
+  const { url, victims, executions } = await startSystem(backend, keptBy, library)
   const random = seededRandom(SEED)
   const fetch = createFetch({ deadlineMs: 5000, backoff: { baseMs: 50, capMs: 200 } })
   let replays = 0
@@ -122,7 +122,8 @@ async function crash(backend, keptBy) {
     unknown: count(replayed, (_, id) => !id),
     replaysInRun,
   }
-  if (process.env.CRASH_CHARGES) console.log(`${backend.name}, ${keptBy}, ${KILLS + 1} kills:`, JSON.stringify(result))
+  if (process.env.CRASH_CHARGES)
+    console.log(`${backend.name}, ${library ?? keptBy}, ${KILLS + 1} kills:`, JSON.stringify(result))
   return result
 }
 
@@ -144,11 +145,13 @@ for (const backend of durableBackends) {
 
 const [sqlite, postgres] = durableBackends
 
-test.skipIf(!postgres.available)(
-  'PostgreSQL in transaction mode: each charge happens exactly once',
-  async () => {
+const ORMS = process.env.CRASH_CHARGES ? ['Knex', 'Kysely', 'Drizzle', 'Prisma'] : []
+
+test.skipIf(!postgres.available).each([['pg', undefined], ...ORMS.map((name) => [name, name])])(
+  'PostgreSQL in transaction mode, through %s: each charge happens exactly once',
+  async (_, library) => {
     const exactlyOnce = { acknowledged: CHARGES, charged: CHARGES, twice: 0, lost: 0, wrongReplays: 0, unknown: 0 }
-    expect(await crash(postgres, 'transaction')).toMatchObject(exactlyOnce)
+    expect(await crash(postgres, 'transaction', library)).toMatchObject(exactlyOnce)
   },
   TIMEOUT_MS,
 )

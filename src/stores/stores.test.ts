@@ -83,6 +83,16 @@ describe.skipIf(!hasPostgres())('PostgreSQL', () => {
     await expectSweeping(postgresStore(pool, { table: 'swept', sweepMs: 20 }), count)
   })
 
+  test('the claims of one moment share a statement, and so do their records', async () => {
+    const store = postgresStore(pool, { table: 'shared' })
+    await store.ready()
+    const query = vi.spyOn(pool, 'query')
+    onTestFinished(() => query.mockRestore())
+    const keys = Array.from({ length: 50 }, (_, n) => `${n}`)
+    expect(await Promise.all(keys.map((key) => once(store, key, { leaseMs: 600_000 })))).toEqual(keys)
+    expect(query.mock.calls.filter(([text]) => /(INTO|UPDATE) shared/.test(text))).toHaveLength(2)
+  })
+
   test('processes that start together all get their table', async () => {
     await Promise.all(Array.from({ length: 10 }, () => postgresStore(pool, { table: 'raced' }).ready()))
     expect((await pool.query('SELECT * FROM raced_format')).rows).toEqual([{ version: 1 }])

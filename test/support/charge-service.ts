@@ -1,5 +1,6 @@
 // A service in a process of its own, for tests that kill it. Each charge adds its key to a ledger: a file, or in
-// transaction mode the table `charges`. The response carries an id that is new for each execution.
+// transaction mode the table `charges`, through `library`. The response carries an id that is new
+// for each execution.
 import { randomUUID } from 'node:crypto'
 import { appendFileSync } from 'node:fs'
 import { createServer } from 'node:http'
@@ -7,13 +8,16 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { idempotency } from '../../src/frameworks/node/idempotency.ts'
 import { seededRandom } from '../../src/lab/random.ts'
 import { openStore } from '../../src/stores/open.ts'
+import { postgresStore } from '../../src/stores/postgres.ts'
 
-const { port, store: url, ledger, dropRate = 0, seed = 1, ...options } = JSON.parse(process.argv[2])
+const { port, store: url, ledger, library, dropRate = 0, seed = 1, ...options } = JSON.parse(process.argv[2])
 const random = seededRandom(seed)
+const orm = library && (await (await import('./sql-libraries.ts')).sqlLibraries[library](url))
+const run = orm ? orm.run : (tx, statement) => tx.query(statement)
 
 const keys = url
   ? idempotency({
-      store: (await openStore(url)).store,
+      store: orm ? postgresStore(orm.db) : (await openStore(url)).store,
       scope: 'single-tenant',
       onError() {},
       ...options,
@@ -23,7 +27,7 @@ const keys = url
 async function charge(req, res) {
   const [key, id] = [req.headers['idempotency-key'], randomUUID()]
   await sleep(random() * 20)
-  if (options.transaction) await req.idempotency.transaction.query('INSERT INTO charges VALUES ($1, $2)', [key, id])
+  if (options.transaction) await run(req.idempotency.transaction, `INSERT INTO charges VALUES ('${key}', '${id}')`)
   else appendFileSync(ledger, `${key} ${id}\n`)
   if (req.headers['x-crash']) process.kill(process.pid, 'SIGKILL')
   await sleep(random() * 20)
