@@ -4,7 +4,7 @@ import { causeOf, type ErrorLike, lookUp, MAX_CAUSES } from './error-like.ts'
 import { NETWORK, UNEXPLAINED } from './network.ts'
 import { failedToConnect } from './platform.ts'
 import { RetryError } from './retry-error.ts'
-import { answerOf, classifyAnswer, grpcFailure } from './vendors.ts'
+import { answerOf, classifyAnswer, grpcFailure, withAwsRetries } from './vendors.ts'
 
 // By name alone: under Jest, what Node throws is no instance of `Error`.
 export const isAbort = (thrown: unknown) => (thrown as ErrorLike | undefined)?.name === 'AbortError'
@@ -12,7 +12,7 @@ export const isAbort = (thrown: unknown) => (thrown as ErrorLike | undefined)?.n
 /** The transient failure that a thrown value stands for, if any. */
 export function classifyError(thrown: unknown): Failure | undefined {
   try {
-    return classify(thrown, 0)
+    return withAwsRetries(Object(thrown), classify(thrown, 0))
   } catch {
     // Anything can be thrown, and what cannot even be read is no failure that we know.
     return undefined

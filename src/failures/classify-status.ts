@@ -1,5 +1,6 @@
 import type { Failure, FailureKind } from '../scope/failure.ts'
 import { readVerdict, shouldRetry } from './advice.ts'
+import { readQuota, spentForMs } from './quota.ts'
 import { type HeaderReader, readRetryAfterMs } from './retry-after.ts'
 
 export const OVERLOADED = 'overloaded'
@@ -32,7 +33,7 @@ export function statusFailure(status: number, header: HeaderReader, kind = kindO
     kind: kind === 'error' && header(OVERLOADED) === 'true' ? 'overloaded' : kind,
     outcome: LOST_UPSTREAM.includes(status) || kind === 'running' ? 'unknown' : 'failed',
     status,
-    retryAfterMs: readRetryAfterMs(header),
+    retryAfterMs: readRetryAfterMs(header) ?? (kind === 'throttled' ? spentForMs(header) : undefined),
     verdict: readVerdict(header),
   }
 }
@@ -40,8 +41,9 @@ export function statusFailure(status: number, header: HeaderReader, kind = kindO
 /** The transient failure that an HTTP answer stands for, if any. `keyed`: the request had an `Idempotency-Key`. */
 export function classifyStatus(status: number, header: HeaderReader, keyed = false): Failure | undefined {
   if (status === 409 && keyed) return keyConflict(header)
-  // GitHub's secondary rate limit.
-  if (status === 403 && header('retry-after')) return statusFailure(status, header, 'throttled')
+  // GitHub's rate limits.
+  if (status === 403 && (header('retry-after') || readQuota(header)?.remaining === 0))
+    return statusFailure(status, header, 'throttled')
   if (KINDS[status] || (status >= 400 && shouldRetry(header) === 'true')) return statusFailure(status, header)
 }
 

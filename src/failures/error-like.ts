@@ -21,7 +21,7 @@ export interface ErrorLike {
   response?: ErrorLike
   $response?: ErrorLike
   $retryable?: { throttling?: boolean }
-  $metadata?: { clockSkewCorrected?: boolean; credentialsInvalidated?: boolean }
+  $metadata?: { attempts?: number; clockSkewCorrected?: boolean; credentialsInvalidated?: boolean }
 }
 
 /** Patterns for an error's `summary`, each with what it means. The first that matches counts. */

@@ -1,5 +1,6 @@
 // Errors that carry a server's answer, and the vendors whose answers mean more than their status.
 import { BROKEN, type Failure, TIMED_OUT } from '../scope/failure.ts'
+import { worstVerdict } from '../scope/verdict.ts'
 import { classifyStatus, statusFailure } from './classify-status.ts'
 import type { ErrorLike } from './error-like.ts'
 import type { HeaderReader } from './retry-after.ts'
@@ -45,6 +46,10 @@ function awsFailure({ name, message, $retryable, $metadata }: ErrorLike, { statu
     $metadata?.clockSkewCorrected || $metadata?.credentialsInvalidated || /Signature expired/.test(String(message))
   if (status === 500 || $retryable || signedBadly) return statusFailure(status, header)
 }
+
+/** With its own retries left on, AWS's SDK has already been the one layer that retries. */
+export const withAwsRetries = ({ $metadata }: ErrorLike, failure: Failure | undefined): Failure | undefined =>
+  failure && Number($metadata?.attempts) > 1 ? { ...failure, verdict: worstVerdict('later', failure.verdict) } : failure
 
 const GRPC: Record<number, Failure> = {
   4: TIMED_OUT, // DEADLINE_EXCEEDED
