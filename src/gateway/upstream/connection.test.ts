@@ -31,6 +31,12 @@ test.each([
   expect(await post(gateway)).toMatchObject({ status: 200, text: 'ok', headers: { 'content-length': '2' } })
 })
 
+test('a control character in a header or a trailer becomes a space', async () => {
+  const text = 'HTTP/1.1 200 OK\r\nA: b\x1bc\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\nD: e\x7ff\r\n\r\n'
+  const response = await open(await gatewayTo(await bareServer((socket) => socket.write(text)), ONCE)).end().response
+  expect([(await read(response)).text, response.headers.a, response.trailers.d]).toEqual(['ok', 'b c', 'e f'])
+})
+
 test('no write goes to a server that reads one request a connection, and is slow to close it', async () => {
   const server = await bareServer((socket, requests) => (requests === 1 ? socket.write(OK) : socket.destroy()))
   const gateway = await gatewayTo(server, ONCE)

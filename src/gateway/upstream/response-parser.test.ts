@@ -91,6 +91,8 @@ test('damage gives an error of its own or a response, and the same however the b
 
 test.each([
   ['a repeated, equal length', `${OK}Content-Length: 2\r\ncontent-length: 2\r\n\r\nok`, 'ok'],
+  ['a list of equal lengths', `${OK}Content-Length: 2, 2\r\n\r\nok`, 'ok'],
+  ['a later minor version', 'HTTP/1.2 200 OK\r\nContent-Length: 2\r\n\r\nok', 'ok'],
   ['bare line feeds', 'HTTP/1.1 200 OK\nContent-Length: 2\n\nok', 'ok'],
   ['no reason phrase', 'HTTP/1.1 200\r\nContent-Length: 2\r\n\r\nok', 'ok'],
   ['a 304 that states a length', 'HTTP/1.1 304 Not Modified\r\nContent-Length: 2\r\n\r\n', ''],
@@ -103,7 +105,7 @@ test.each([
   ['another protocol, before its line ends', 'SSH-2.0'],
   ['a status of two digits', 'HTTP/1.1 20 OK\r\n'],
   ['lengths that differ', `${OK}Content-Length: 2\r\nContent-Length: 3\r\n`],
-  ...['+2', '-1', '2, 2', '0x2', '', '9'.repeat(16)].map((size) => [
+  ...['+2', '-1', '2, 3', '2, 22', '2\v', '0x2', '', '9'.repeat(16)].map((size) => [
     `the length "${size}"`,
     `${OK}Content-Length: ${size}\r\n`,
   ]),
@@ -131,6 +133,14 @@ test.each([
   ['1.1', 'Connection: a, Close\r\n', false],
   ['1.0', '', false],
   ['1.0', 'Connection: Keep-Alive\r\n', true],
+  ['1.1', 'Content-Length: 0\r\n', true],
+  ['1.1', 'Content-Length: 2\r\n', false],
+  ['1.1', 'Transfer-Encoding: chunked\r\n', false],
 ])('HTTP/%s with %j keeps its connection: %s', (version, header, persistent) => {
   expect(parse(`HTTP/${version} 204 None\r\n${header}\r\n`).head.persistent).toBe(persistent)
+})
+
+test('HTTP/1.0 has no chunks, so an answer in chunks is the last on its connection', () => {
+  const text = 'HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n'
+  expect(parse(text)).toMatchObject({ done: true, body: 'ok', head: { persistent: false } })
 })

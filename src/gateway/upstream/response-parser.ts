@@ -10,7 +10,7 @@ export interface RawHead {
   chunked: boolean
   /** The `Connection` header, in lower case. */
   connection: string
-  /** The server has not said that it closes the connection after this response. */
+  /** The connection can carry another response after this one. */
   persistent: boolean
 }
 
@@ -24,8 +24,11 @@ type Stage = 'status' | 'fields' | 'sized' | 'until-close' | 'chunk-size' | 'chu
 
 /** Of a head, of trailers, or of the lines between two chunks. */
 const MAX_LINES_BYTES = 64 * 1024
-const STATUS_LINE = /^HTTP\/1\.[01] [1-9]\d\d(?: [^\0\r]*)?$/
+const STATUS_LINE = /^HTTP\/1\.\d [1-9]\d\d(?: [^\0\r]*)?$/
 const FIELD = /^[\w!#$%&'*+.^`|~-]+:[^\0\r]*$/
+/** nginx passes these on in a value. Node throws on them, and HTTP/2 clients reset the stream. */
+const CONTROL = /[^\t -~\x80-\xff]/g
+const LENGTH = /^(\d{1,15})(?:[ \t]*,[ \t]*\1)*$/
 const CHUNK_SIZE = /^0*[\da-f]{1,13}[ \t]*(?:;[^\0\r]*)?$/i
 const CLOSE = /(?:^|,)\s*close\s*(?:,|$)/
 
@@ -45,6 +48,8 @@ export class ResponseParser {
   /** The start of a line whose end has not come. */
   #partial = ''
   #linesBytes = 0
+  /** The response is HTTP/1.0. */
+  #isOld = false
   /** Of the body or the chunk. */
   #left = 0
 
@@ -141,8 +146,9 @@ export class ResponseParser {
       length: undefined,
       chunked: false,
       connection: '',
-      persistent: line[7] === '1',
+      persistent: false,
     }
+    this.#isOld = line[7] === '0'
     this.#stage = 'fields'
   }
 
@@ -151,8 +157,9 @@ export class ResponseParser {
     const name = lowerName(addField(head.fields, line))
     const value = head.fields[head.fields.length - 1] as string
     if (name === 'content-length') {
-      if (!/^\d{1,15}$/.test(value) || (head.length ?? +value) !== +value) throw badResponse('its length is in doubt')
-      head.length = +value
+      const length = Number.parseInt(value, 10)
+      if (!LENGTH.test(value) || (head.length ?? length) !== length) throw badResponse('its length is in doubt')
+      head.length = length
     } else if (name === 'transfer-encoding') {
       if (head.chunked || value.toLowerCase() !== 'chunked') throw badResponse('its transfer coding is not chunked')
       head.chunked = true
@@ -173,7 +180,9 @@ export class ResponseParser {
       this.#stage = length ? 'sized' : 'until-close'
       this.#left = length ?? Infinity
     }
-    head.persistent = (head.persistent || connection.includes('keep-alive')) && !CLOSE.test(connection)
+    // After framing that it may not have, what follows could be taken for the next response.
+    const isMisframed = status === 204 ? chunked || !!length : this.#isOld && chunked
+    head.persistent = (!this.#isOld || connection.includes('keep-alive')) && !CLOSE.test(connection) && !isMisframed
     this.#linesBytes = 0
     this.#listener.onHead(head)
   }
@@ -190,6 +199,6 @@ function addField(fields: HeaderList, line: string): string {
   while (isSpace(line.charCodeAt(from))) from++
   while (to > from && isSpace(line.charCodeAt(to - 1))) to--
   const name = line.slice(0, colon)
-  fields.push(name, line.slice(from, to))
+  fields.push(name, line.slice(from, to).replace(CONTROL, ' '))
   return name
 }
