@@ -160,7 +160,7 @@ try {
     const costs = Object.fromEntries(proxies.map(({ name }) => [name, figure(name)]))
     table.push({ '': row[0], ...costs, '÷ nginx': ratio('nginx'), '÷ http-proxy-3': ratio('http-proxy-3') })
   }
-  printTable('CPU µs for each request or message', table)
+  printTable('CPU µs for each request or message. Targets: at most 3 × nginx, and 0.6 × http-proxy-3', table)
   console.log(
     `Peak memory, MB: ${proxies.map(({ name, pid }) => `${name} ${megabytes(pid, 'VmHWM').toFixed(0)}`).join(', ')}`,
   )

@@ -66,7 +66,7 @@ upstream.close()
 const figure = (index, key) => median(results[index].map((result) => result[key]))
 const beside = (index, key) => `${figure(index, key).toFixed(0)} (${(figure(index, key) / figure(0, key)).toFixed(2)}×)`
 printTable(
-  `Medians of ${ROUNDS} starts`,
+  `Medians of ${ROUNDS} starts. Targets: at most 1.5× to the first answer, and 1.1× the memory for each process`,
   Object.keys(CONTENDERS).map((name, index) => ({
     '': name,
     'first answer, ms': beside(index, 'ms'),
