@@ -1,113 +1,61 @@
-import { type Clock, DAY_MS, systemClock } from './clock.ts'
-import { Heap, type Scheduled } from './heap.ts'
+import { type Clock, DAY_MS } from './clock.ts'
 
 export interface Sleeper {
-  /** Runs in no particular async context. */
-  onDue(now: number): void
+  /** Runs in no particular async context. `lateMs` is large when the process was frozen or stalled. */
+  onDue(now: number, lateMs: number): void
 }
 
-export interface Alarm extends Scheduled, Sleeper {}
+// A timer this late was held up, and so was any answer: timers run before sockets are read.
+const HELD_UP_MS = 5
+const MAX_GRACE_MS = 100
 
-/** Runs all of a clock's alarms from one real timer, which is cheaper than one for each call. */
-export class Scheduler {
-  readonly #clock: Clock
-  readonly #heap = new Heap<Alarm>()
-  #armedFor = Infinity
-  /** Set only for a wake-up far enough away to keep an idle process from exiting. */
-  #disarm: (() => void) | undefined
-
-  constructor(clock: Clock) {
-    this.#clock = clock
-  }
-
-  add(alarm: Alarm, now: number): void {
-    this.#heap.add(alarm)
-    if (alarm.dueAt < this.#armedFor) this.#lookAgain(now)
-  }
-
-  remove(alarm: Alarm): void {
-    this.#heap.remove(alarm)
-    if (this.#disarm && !this.#heap.first) this.#cancelWakeUp()
-  }
-
-  /** On the next turn of the event loop: calls that end before then never need a timer of their own. */
-  #lookAgain(now: number): void {
-    this.#cancelWakeUp()
-    this.#armedFor = -Infinity
-    this.#clock.setTimer(() => this.#run(now), 0)
-  }
-
-  #cancelWakeUp(): void {
-    this.#disarm?.()
-    this.#disarm = undefined
-    this.#armedFor = Infinity
-  }
-
-  #run(armedFor: number): void {
-    this.#disarm = undefined
-    this.#armedFor = -Infinity
-    // Real timers fire up to a millisecond early, and some fake ones leave `performance.now` alone.
-    const read = () => Math.max(this.#clock.now(), armedFor)
-    const turnStartedAt = read()
-    try {
-      for (let alarm = this.#heap.first; alarm && alarm.dueAt <= turnStartedAt; alarm = this.#heap.first) {
-        this.#heap.remove(alarm)
-        alarm.onDue(read())
-      }
-    } finally {
-      this.#arm(read())
-    }
-  }
-
-  #arm(now: number): void {
-    const first = this.#heap.first
-    const at = first ? Math.min(first.dueAt, now + DAY_MS) : Infinity
-    this.#armedFor = at
-    if (first) this.#disarm = this.#clock.setTimer(() => this.#run(at), Math.max(0, at - now))
-  }
-}
-
-const schedulers = new WeakMap<object, Scheduler>()
-let lastKey: object | undefined
-let last: Scheduler
-
-export function schedulerOf(clock: Clock): Scheduler {
-  // Installing or removing fake timers replaces `setTimeout`, and strands whatever the old one had armed.
-  const key = clock === systemClock ? setTimeout : clock
-  if (key === lastKey) return last
-  lastKey = key
-  last = schedulers.get(key) ?? new Scheduler(clock)
-  schedulers.set(key, last)
-  return last
-}
-
-/** At most one pending wake-up. Its owner holds it rather than extends it, since V8 is slow to build a subclass. */
-export class Timer implements Alarm {
+/**
+ * At most one pending wake-up. Each has a real timer of its own: one shared between calls would strand them all when
+ * the platform dropped it, as test frameworks do, and Cloudflare's runtime when a request ends.
+ */
+export class Timer {
   dueAt = Infinity
-  order = 0
-  heapIndex = -1
   readonly #owner: Sleeper
-  #scheduler: Scheduler | undefined
+  readonly #inBackground: boolean
+  #cancel: (() => void) | undefined
 
-  constructor(owner: Sleeper) {
+  /** A timer in the background does not keep the process alive. */
+  constructor(owner: Sleeper, inBackground = false) {
     this.#owner = owner
+    this.#inBackground = inBackground
   }
 
   /** Replaces any pending wake-up. */
   set(clock: Clock, at: number, now: number): void {
-    this.clear()
-    if (at === Infinity) return
     this.dueAt = at
-    this.#scheduler = schedulerOf(clock)
-    this.#scheduler.add(this, now)
+    this.#arm(clock, at, now, false)
+  }
+
+  /** Like `set`, for a limit on waiting for an answer. After a stall, an answer that has arrived is read first. */
+  setLimit(clock: Clock, at: number, now: number): void {
+    this.dueAt = at
+    this.#arm(clock, at, now, true)
   }
 
   clear(): void {
-    this.#scheduler?.remove(this)
-    this.#scheduler = undefined
+    this.#cancel?.()
+    this.#cancel = undefined
   }
 
-  onDue(now: number): void {
-    this.#owner.onDue(now)
+  #arm(clock: Clock, at: number, now: number, givesGrace: boolean): void {
+    this.clear()
+    if (at === Infinity) return
+    const step = Math.min(at, now + DAY_MS)
+    const fire = () => {
+      // Real timers fire up to a millisecond early, and some fake ones leave `performance.now` alone.
+      const later = Math.max(clock.now(), step)
+      const lateMs = later - this.dueAt
+      this.#cancel = undefined
+      if (later < at) this.#arm(clock, at, later, givesGrace)
+      else if (givesGrace && lateMs > HELD_UP_MS)
+        this.#arm(clock, later + Math.min(2 * lateMs, MAX_GRACE_MS), later, false)
+      else this.#owner.onDue(later, lateMs)
+    }
+    this.#cancel = clock.setTimer(fire, Math.max(0, step - now), this.#inBackground)
   }
 }

@@ -4,6 +4,7 @@ import type { Failure, Outcome } from '../scope/failure.ts'
 import type { Scope } from '../scope/scope.ts'
 import { verdictOf, type Write } from '../scope/verdict.ts'
 import { AttemptScope, type ScopeOwner } from './attempt-scope.ts'
+import type { BatchItem } from './batch-item.ts'
 import type { Deadline } from './deadline.ts'
 import type { Assignment, Dependency } from './dependency.ts'
 import type { Settings } from './options.ts'
@@ -20,6 +21,7 @@ export interface AttemptOwner<T> {
   readonly work: Work<T>
   readonly deadline: Deadline
   readonly failsFast: boolean
+  readonly batchItem: BatchItem | undefined
   readonly sentKeys: Map<string, number>
   onAnswer(attempt: Sending<T>, value: T, meaning: Meaning): void
   onError(attempt: Sending<T>, error: unknown, failure: Failure | undefined): void
@@ -29,6 +31,8 @@ export interface AttemptOwner<T> {
 }
 
 const SUCCESS: Meaning = {}
+/** As long as Node's fetch waits for an answer. */
+const MAX_SILENCE_MS = 300_000
 
 /** An attempt, from the engine's side: its slot, its time, and the write that it makes. */
 export class Sending<T> implements Attempt<T>, ScopeOwner {
@@ -44,6 +48,7 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
   #write: Write | undefined
   /** `sentAt`, moved on by any pause. */
   #startedAt: number
+  #heardAt: number
   #closed = false
   #scope: AttemptScope | undefined
   #controller: AbortController | undefined
@@ -65,7 +70,7 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
     this.#permit = permit
     this.assignment = assignment
     this.#write = write
-    this.sentAt = this.#startedAt = now
+    this.sentAt = this.#startedAt = this.#heardAt = now
     this.retriedAbove = (settings.layer === 'here' || call.failsFast) && work.safety !== 'unsafe' && !work.obstacle
     if (write) {
       writesBegun++
@@ -107,6 +112,13 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
   /** When the answer must begin by. It can move later, so read it again when it is due. */
   get dueAt(): number {
     return Math.min(this.#closed ? Infinity : this.ownDeadline(false), this.#call.deadline.inherited)
+  }
+
+  /** When it is given up. A write that the default deadline spares still ends after a long silence. */
+  get cutAt(): number {
+    const { settings, deadline } = this.#call
+    const mayStaySilent = !settings.deadlineIsDefault || deadline.isPaused || this.#inside?.writes
+    return Math.min(this.dueAt, mayStaySilent ? Infinity : this.#heardAt + MAX_SILENCE_MS)
   }
 
   get remainingMs(): number {
@@ -159,7 +171,12 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
     if (this.#closed || this.abandoned) return
     const now = this.#now
     this.#startedAt += this.#call.deadline.resume(now)
+    this.#heardAt = now
     this.#call.onDeadlineMoved(now)
+  }
+
+  noteProgress(): void {
+    this.#heardAt = this.#now
   }
 
   takePermit(): Permit | undefined {
@@ -184,7 +201,8 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
     if (!write) return outcome
     // The work's own client may have a timeout too.
     const isOver = !this.abandoned && !(failure?.kind === 'timeout' && failure.status === undefined)
-    this.#write = outcome === 'not-sent' ? undefined : { safety: write.safety, key: write.key, isOver }
+    const hasFailed = outcome === 'failed'
+    this.#write = outcome === 'not-sent' ? undefined : { safety: write.safety, key: write.key, isOver, hasFailed }
     if (this.#write) this.parent?.countWrite(this.#write)
     this.parent?.countWrite(write, -1)
     this.parent?.countInFlight(-1)
@@ -193,8 +211,12 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
 
   /** Tells the dependency how it went. `wasPaused`: it ended while its time was not the dependency's. */
   learn(meaning: Meaning, wasPaused: boolean, now: number): void {
-    const { dependency, settings } = this.#call
-    const health = dependency.healthOf(meaning.failure, wasPaused ? 0 : this.allowedMs, settings)
+    const { dependency, settings, batchItem } = this.#call
+    let health = dependency.healthOf(meaning.failure, wasPaused ? 0 : this.allowedMs, settings)
+    if (health === 'failure' && batchItem && dependency.breaker) {
+      batchItem.noteFailure(this.assignment.ticket, dependency.breaker)
+      if (batchItem.isBad) health = 'neutral'
+    }
     dependency.learn(this.assignment, health, now - this.#startedAt, now, meaning)
   }
 
@@ -212,6 +234,7 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
     inside.writes += change
     if (inside.writes > 0) return
     inside.totalMs += now - inside.since
+    this.#heardAt = now
     this.#call.onDeadlineMoved(now)
   }
 

@@ -2,17 +2,18 @@ import { unwatchAbort, watchAbort } from '../base/abort.ts'
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
 import type { Permit, Place, Waiter } from '../limits/queue.ts'
-import { BROKEN, type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
+import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
 import type { Scope } from '../scope/scope.ts'
 import { type Safety, SUSPECTED_WRITE, worstVerdict } from '../scope/verdict.ts'
 import { type AttemptOwner, Sending } from './attempt.ts'
+import { BatchItem } from './batch-item.ts'
 import { Deadline, MIN_ATTEMPT_MS } from './deadline.ts'
 import { decide, type Retry, verdictOfGivingUp } from './decide.ts'
 import type { Dependency } from './dependency.ts'
 import { type CallEvent, emit, isHeard } from './events.ts'
 import { followUp, type RestingCall } from './follow-up.ts'
 import { History } from './history.ts'
-import type { Settings } from './options.ts'
+import type { RetryContext, Settings } from './options.ts'
 import type { Replica } from './replica.ts'
 import type { CallEnd, Meaning, Work } from './work.ts'
 
@@ -34,6 +35,8 @@ interface LastTry<T> {
 }
 
 const NOW = Promise.resolve()
+/** A timeout that comes this late shows that the process was frozen, and says nothing of the dependency. */
+const FROZEN_MS = 100
 
 /**
  * The retry loop. It runs on callbacks, so that a successful call needs no promise or timer of its own and the
@@ -45,6 +48,8 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   readonly settings: Settings
   readonly work: Work<T>
   readonly deadline: Deadline
+  readonly batchItem: BatchItem | undefined
+  readonly beganAlone: boolean
   attempts = 0
   attemptsCharged = 1
   reason: Reason | undefined
@@ -68,6 +73,8 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.dependency = dependency
     this.settings = settings
     this.work = work
+    this.batchItem = settings.wait ? new BatchItem() : undefined
+    this.beganAlone = dependency.calls++ === 0
     this.#startedAt = settings.clock.now()
     this.deadline = new Deadline(settings.clock, this.#startedAt + settings.deadlineMs, parent)
   }
@@ -97,6 +104,11 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     return this.#sentKeys
   }
 
+  get retryContext(): RetryContext {
+    const { error, failure } = this.#last ?? {}
+    return { attempt: this.attempts, error, status: failure?.status, headers: this.work.headers }
+  }
+
   start(signal?: AbortSignal): void {
     const { settings, work } = this
     const now = this.#startedAt
@@ -108,7 +120,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
       this.dependency.countCall(now)
       this.enter(now)
     } else if (work.obstacle) this.refuse(work.obstacle, now)
-    else followUp(this, BROKEN, { cost: 'budget', delayMs: 0 }, now)
+    else followUp(this, { cost: 'budget', delayMs: 0 }, now)
     // A listener on the signal costs as much as the rest of a call, so only a call that has to wait adds one.
     if (signal) NOW.then(() => this.watchSignal())
   }
@@ -128,7 +140,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
       attempt.abandon(reason)
       this.#end(attempt, undefined, reason, now)
     }
-    this.#inContext(() => this.#reject('cancelled', reason, now))
+    this.#inContext(() => this.reject(reason, now, 'cancelled'))
   }
 
   admit(permit: Permit, now: number): void {
@@ -149,7 +161,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.#remember(undefined)
     const attempt = new Sending(this, ++this.attempts, permit, this.dependency.assign(this, now), write, now)
     this.#attempt = attempt
-    this.#timer.set(this.settings.clock, now + attempt.allowedMs, now)
+    this.onDeadlineMoved(now)
     try {
       this.work.send(attempt)
     } catch (bug) {
@@ -198,19 +210,20 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     const saysNothing = !claimed && attempt.scope.verdict !== 'now' && !attempt.wouldRepeatWrite
     const failure = this.#end(attempt, saysNothing ? undefined : { failure: claimed }, error, now)
     if (failure) this.#retry(attempt, failure, { error }, now)
-    else this.#reject('error', error, now)
+    else this.reject(error, now)
   }
 
   onDeadlineMoved(now: number): void {
-    if (this.#attempt) this.#timer.set(this.settings.clock, this.#attempt.dueAt, now)
+    if (this.#attempt) this.#timer.setLimit(this.settings.clock, this.#attempt.cutAt, now)
   }
 
-  onDue(now: number): void {
+  onDue(now: number, lateMs: number): void {
     const attempt = this.#attempt
-    if (attempt && attempt.dueAt > now) return this.onDeadlineMoved(now)
+    if (attempt && attempt.cutAt > now) return this.onDeadlineMoved(now)
     this.#inContext(() => {
       if (!attempt) return this.#onWake?.(now)
       this.#attempt = undefined
+      if (lateMs > FROZEN_MS) this.deadline.pause(now)
       attempt.abandon()
       this.#retry(attempt, this.#end(attempt, { failure: TIMED_OUT }, undefined, now) as Failure, {}, now)
     })
@@ -252,7 +265,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.#context ??= captureContext()
   }
 
-  sleep(ms: number, now: number, onWake = (later: number) => this.enter(later)): void {
+  sleep(ms: number, now: number, onWake: (now: number) => void): void {
     if (this.#result) return
     this.#context ??= captureContext()
     this.#onWake = onWake
@@ -289,17 +302,20 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     // That next call may also be a write from inside this attempt.
     if (attempt.wroteInside) this.outcome = 'unknown'
     const obstacle = attempt.wouldRepeatWrite ? 'unsafe' : this.work.obstacle
+    const isOutage = this.dependency.outage.since <= now && (failure.kind === 'error' || failure.kind === 'timeout')
+    const waitsOutOutage = this.settings.wait && isOutage && !obstacle
+    if (waitsOutOutage) this.deadline.restart(now + this.settings.deadlineMs)
     let next: Retry | Reason
     try {
-      next = decide(this, { failure, obstacle, isProbe: attempt.assignment.isProbe }, now)
+      next = decide(this, { failure, obstacle, isProbe: attempt.assignment.isProbe, waitsOutOutage }, now)
     } catch (bug) {
-      return this.#reject('error', bug, now)
+      return this.reject(bug, now)
     }
     if (typeof next === 'string') return this.refuse(next, now)
     const { cost } = next
     attempt.scope.seal()
     if (cost === 'budget' || (cost === 'failover' && failure.outcome !== 'not-sent')) this.attemptsCharged++
-    followUp(this, failure, next, now)
+    followUp(this, next, now)
   }
 
   #afterQueue(run: () => void): void {
@@ -317,7 +333,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.#last = last
   }
 
-  #reject(result: 'error' | 'cancelled', error: unknown, now: number): void {
+  reject(error: unknown, now: number, result: 'error' | 'cancelled' = 'error'): void {
     if (this.#result) return
     this.#remember(undefined)
     this.#settle(result, now)
@@ -325,6 +341,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   }
 
   #settle(result: CallEvent['result'], now: number): void {
+    this.dependency.calls--
     this.#result = result
     this.#settledAt = now
     this.#context = undefined

@@ -42,6 +42,10 @@ export class Deadline {
     this.#pausedAt ??= now
   }
 
+  restart(at: number): void {
+    this.#at = at
+  }
+
   /** Returns how long it was paused. */
   resume(now: number): number {
     const pausedMs = now - (this.#pausedAt ?? now)

@@ -24,6 +24,8 @@ export interface FailedAttempt {
   /** Why it cannot be sent again, whatever the policy says. */
   readonly obstacle: Reason | undefined
   readonly isProbe: boolean
+  /** It is a batch job's, and nothing else succeeds either. */
+  readonly waitsOutOutage: boolean
 }
 
 /** What follows a transient failure, if not giving up. */
@@ -31,13 +33,15 @@ export interface Retry {
   readonly delayMs: number
   /** A `failover` spends no budget, and an attempt only if the last one left. A `free` retry costs neither. */
   readonly cost: 'budget' | 'failover' | 'free'
+  readonly pausesDeadline?: boolean
 }
 
 // When every replica has the same blip, some attempts must be left to wait it out.
 const MAX_FAILOVERS = 2
 
 /** The rules of retrying, in order of rank. Only the budget, which may answer later, is left to the call. */
-export function decide(call: Standing, { failure, obstacle, isProbe }: FailedAttempt, now: number): Retry | Reason {
+export function decide(call: Standing, attempt: FailedAttempt, now: number): Retry | Reason {
+  const { failure, obstacle, isProbe, waitsOutOutage } = attempt
   const { settings, dependency, deadline } = call
   const { kind, verdict } = failure
   const leftMs = deadline.leftMs(now)
@@ -52,27 +56,27 @@ export function decide(call: Standing, { failure, obstacle, isProbe }: FailedAtt
   // No layer below can wait for as long as a batch job, so its giving up is only the sign of an outage.
   if (verdict === 'later' && settings.layer !== 'every' && !settings.wait) return 'retried-below'
   if (settings.attempts === 1 || call.failsFast) return 'attempts'
+  if (waitsOutOutage && dependency.isHopeless(now)) return 'breaker-open'
 
   const floor = floorMs(failure)
   const held = dependency.queue.holds(now)
-  const deadlinePauses = settings.wait && (held || kind === 'throttled')
-  if (floor > DAY_MS || floor + MIN_ATTEMPT_MS > (deadlinePauses ? deadline.inherited - now : leftMs))
-    return 'retry-after'
+  const waitsOutLimit = settings.wait && kind === 'throttled'
+  const pausesDeadline = waitsOutOutage || waitsOutLimit || (settings.wait && held)
+  const roomMs = pausesDeadline ? deadline.inherited - now : leftMs
+  if (floor > (waitsOutOutage ? settings.maxWaitMs : DAY_MS) || floor + MIN_ATTEMPT_MS > roomMs) return 'retry-after'
+  const isShutOut = call.attempts >= settings.attempts && now - dependency.outage.throttledSince >= settings.maxWaitMs
   // The queue does the waiting for these two, and lets the calls out at its own pace.
-  if (deadlinePauses && kind === 'throttled') return { delayMs: 0, cost: 'free' }
-  if (held && (settings.wait || isProbe)) return { delayMs: floor, cost: 'free' }
+  if (waitsOutLimit) return isShutOut ? 'attempts' : { delayMs: 0, cost: 'free', pausesDeadline }
+  if (held && (settings.wait || isProbe)) return { delayMs: floor, cost: 'free', pausesDeadline }
 
-  const isFree = kind === 'running' || failure.isRoutine
+  const isFree = kind === 'running' || failure.isRoutine || (waitsOutOutage && !hasAttempts)
   if (!hasAttempts && !isFree) return 'attempts'
   if (dependency.isDown && !held) return 'breaker-open'
-  const jitter = settings.backoff({
-    attempt: call.attemptsCharged,
-    remainingMs: leftMs - floor,
-    random: settings.random,
-  })
+  const remainingMs = Math.min(leftMs, roomMs - floor)
+  const jitter = settings.backoff({ attempt: call.attemptsCharged, remainingMs, random: settings.random })
   if (!(jitter >= 0)) throw new TypeError(`Option \`backoff\` must return 0 or more milliseconds, not ${jitter}`)
-  if (floor + jitter + MIN_ATTEMPT_MS > leftMs) return 'deadline'
-  return { delayMs: floor + jitter, cost: isFree ? 'free' : 'budget' }
+  if (floor + jitter + MIN_ATTEMPT_MS > roomMs) return 'deadline'
+  return { delayMs: floor + jitter, cost: isFree ? 'free' : 'budget', pausesDeadline }
 }
 
 /** The verdict of a call that gives up, apart from its own write, which each scope around it judges for itself. */

@@ -3,10 +3,12 @@ import { Breaker, type Health } from '../limits/breaker.ts'
 import { type Budget, TokenBucket } from '../limits/budget.ts'
 import type { Limit } from '../limits/limit.ts'
 import { Queue } from '../limits/queue.ts'
+import { Rate } from '../limits/rate.ts'
 import { type Failure, floorMs } from '../scope/failure.ts'
 import type { Balancer, Need } from './balancer.ts'
 import { emit } from './events.ts'
 import { isBudget, type Settings } from './options.ts'
+import { Outage } from './outage.ts'
 import type { Replica } from './replica.ts'
 import type { Meaning } from './work.ts'
 
@@ -33,23 +35,32 @@ export interface Assignment {
 const SLOW_DECAY = 0.98
 // A budget under pressure flips with every call, so it is reported available only after this long with no refusal.
 const BUDGET_CALM_MS = 5000
+/** With no call under way, a failure older than this says nothing of the present. */
+const RECENT_MS = 60_000
 
 /** What all calls to one dependency share: its budget, breaker and queue, and what is known of its health. */
 export class Dependency {
   readonly settings: Settings
   readonly breaker: Breaker | undefined
   readonly queue: Queue
+  /** Followed only with a breaker, whose absence says that the calls may have nothing in common. */
+  readonly outage = new Outage()
+  /** Calls that have begun and not settled. */
+  calls = 0
+  readonly #rate: Rate | undefined
   readonly #budget: Budget | undefined
   readonly #balancer: Balancer | undefined
   /** The duration of its slower recent successes: a peak that fades. */
   #slowMs = -Infinity
   #budgetRefusedAt = Infinity
+  #failedAt = -Infinity
 
   constructor(settings: Settings, balancer?: Balancer, limit: number | Limit = settings.concurrency) {
-    const { breaker, budget } = settings
+    const { breaker, budget, rate, wait } = settings
     this.settings = settings
     this.breaker = breaker ? new Breaker(breaker, settings.random) : undefined
-    this.queue = new Queue(settings.clock, limit, this.breaker, settings.wait)
+    this.#rate = rate || wait ? new Rate(rate?.perSecond) : undefined
+    this.queue = new Queue(settings.clock, limit, this.breaker, wait, this.#rate)
     this.#budget = isBudget(budget) ? budget : budget ? new TokenBucket(budget) : undefined
     this.#balancer = balancer
   }
@@ -63,7 +74,24 @@ export class Dependency {
     return this.#slowMs < 0 ? 1000 : Math.max(100, 2 * this.#slowMs)
   }
 
+  /** Whether forgetting it would let through calls that it holds back. */
+  get isInUse(): boolean {
+    const now = this.settings.clock.now()
+    return this.calls > 0 || now - this.#failedAt < RECENT_MS || now < (this.#rate?.nextAt(0) ?? now)
+  }
+
+  /** Whether nothing has succeeded since then, or the breaker has opened. */
+  hasBeenDownSince(time: number): boolean {
+    return this.outage.since <= time || (this.breaker?.openedAt ?? -Infinity) >= time
+  }
+
+  /** Whether a batch job has waited for as long as it may. */
+  isHopeless(now: number): boolean {
+    return this.settings.wait && now - this.outage.since >= this.settings.maxWaitMs
+  }
+
   countCall(now: number): void {
+    if (this.calls === 1 && now - this.#failedAt >= RECENT_MS) this.outage.end()
     this.#budget?.deposit(now)
     if (now - this.#budgetRefusedAt >= BUDGET_CALM_MS) this.#noteBudget(Infinity)
   }
@@ -92,6 +120,7 @@ export class Dependency {
   /** An attempt is no longer waited for. */
   end({ replica }: Assignment, failure: Failure | undefined, abandoned: boolean, now: number): void {
     if (replica) this.#balancer?.end(replica, failure, abandoned, now)
+    if (failure) this.#failedAt = now
     // A batch's calls share their rate limit, so one 429 pauses them all.
     const pauseMs = this.settings.wait && failure?.kind === 'throttled' ? floorMs(failure) : Infinity
     if (pauseMs <= DAY_MS) this.queue.resumeGently(now + pauseMs, pauseMs)
@@ -100,7 +129,7 @@ export class Dependency {
   /** What an answer or a failure says about the dependency, given the time that its attempt was allowed. */
   healthOf(failure: Failure | undefined, allowedMs: number, { deadlineMs, attemptTimeoutMs }: Settings): Health {
     if (!failure) return 'success'
-    if (failure.kind !== 'timeout') return failure.kind === 'error' ? 'failure' : 'neutral'
+    if (failure.kind !== 'timeout') return failure.kind === 'error' && !failure.isRoutine ? 'failure' : 'neutral'
     // Otherwise one caller with a tiny deadline could open the breaker for everyone.
     return allowedMs >= Math.min(this.patienceMs, deadlineMs / 2, attemptTimeoutMs / 2) ? 'failure' : 'neutral'
   }
@@ -115,6 +144,9 @@ export class Dependency {
       this.#balancer?.learn(this, replica, replicaTicket, seen)
     }
     if (health === 'success') this.#slowMs = Math.max(durationMs, this.#slowMs * SLOW_DECAY)
+    if (meaning?.quota) this.#rate?.learn(meaning.quota, now)
+    if (breaker) this.outage.record(health, meaning?.failure?.kind === 'throttled', now)
+    if (health === 'failure' && this.isHopeless(now)) this.queue.refuseAll('breaker-open', now)
     if (!breaker?.record(ticket, health, now)) return
     if (!breaker.isOpen) this.queue.resumeGently(now, now - breaker.openedAt)
     this.#announce(breaker)

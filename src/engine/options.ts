@@ -1,5 +1,4 @@
 import {
-  BOOLEAN,
   CLOCK,
   COUNT,
   checkOptions,
@@ -14,6 +13,7 @@ import {
 import { type Clock, systemClock } from '../base/clock.ts'
 import type { BreakerOptions } from '../limits/breaker.ts'
 import type { Budget, BudgetOptions } from '../limits/budget.ts'
+import type { RateOptions } from '../limits/rate.ts'
 import { type Backoff, type BackoffOptions, fullJitter } from './backoff.ts'
 import type { Listener } from './events.ts'
 
@@ -25,6 +25,21 @@ export type Ruling = boolean | 'refused' | undefined
 
 /** Decides whether an error, or a response with status 400 or above, is transient. */
 export type RetryOn = (failure: unknown) => Ruling | PromiseLike<Ruling>
+
+/** What `onRetry` is told. */
+export interface RetryContext {
+  /** The number of the attempt that has failed, from 1. */
+  readonly attempt: number
+  readonly error?: unknown
+  readonly status?: number
+  /** From an HTTP client: the request's headers, which may be changed for the next attempt. */
+  readonly headers?: Headers
+}
+
+export interface WaitOptions {
+  /** How long an outage is waited out. Default 10 minutes. */
+  maxMs?: number
+}
 
 export interface PolicyOptions {
   /** Names the dependency in errors and events. */
@@ -40,11 +55,15 @@ export interface PolicyOptions {
   breaker?: BreakerOptions | false
   /** The most attempts in flight. Others queue. Default none. */
   concurrency?: number
-  /** For batch jobs: wait out an open breaker, a full queue and rate limits, with the deadline paused. */
-  wait?: boolean
+  /** The most attempts started in any second. Others queue. Default none. */
+  rate?: RateOptions
+  /** For batch jobs: wait out an outage, a full queue and rate limits, with the deadline paused. */
+  wait?: boolean | WaitOptions
   /** Which layer of a chain retries: the one `nearest` the failure (default), this one (`here`), or `every` one. */
   layer?: Layer
   retryOn?: RetryOn
+  /** Awaited before each retry, within the deadline. If it throws, the call rejects with that error. */
+  onRetry?: (retry: RetryContext) => unknown
   onEvent?: Listener
   clock?: Clock
   random?: () => number
@@ -66,9 +85,11 @@ export const POLICY_RULES = {
   budget: OBJECT_OR_FALSE,
   breaker: OBJECT_OR_FALSE,
   concurrency: COUNT,
-  wait: BOOLEAN,
+  rate: ['an object with `perSecond`', (value) => isObject(value) && value.perSecond !== undefined],
+  wait: ['true, false or an object', (value) => typeof value === 'boolean' || isObject(value)],
   layer: [`one of ${LAYERS.join(', ')}`, (value) => LAYERS.includes(value as Layer)],
   retryOn: FUNCTION,
+  onRetry: FUNCTION,
   onEvent: FUNCTION,
   clock: CLOCK,
   random: FUNCTION,
@@ -82,10 +103,12 @@ export const isBudget = (budget: PolicyOptions['budget']): budget is Budget => !
 /** `rules` are for a caller that takes options of its own beside a policy's. */
 export function resolveOptions(options: PolicyOptions, rules: Record<string, Rule> = POLICY_RULES) {
   checkOptions(options, rules)
-  const { backoff = {}, budget = {}, breaker = {} } = options
+  const { backoff = {}, budget = {}, breaker = {}, rate, wait } = options
   if (typeof backoff !== 'function') checkOptions(backoff, BACKOFF_RULES, 'backoff.')
   if (budget && !isBudget(budget)) checkOptions(budget, BUDGET_RULES, 'budget.')
   if (breaker) checkOptions(breaker, BREAKER_RULES, 'breaker.')
+  if (rate) checkOptions(rate, { perSecond: POSITIVE }, 'rate.')
+  if (typeof wait === 'object') checkOptions(wait, { maxMs: POSITIVE }, 'wait.')
   return {
     name: options.name ?? 'default',
     deadlineMs: options.deadlineMs ?? POLICY_DEFAULTS.deadlineMs,
@@ -97,9 +120,12 @@ export function resolveOptions(options: PolicyOptions, rules: Record<string, Rul
     budget,
     breaker,
     concurrency: options.concurrency ?? Infinity,
-    wait: options.wait ?? false,
+    rate,
+    wait: !!wait,
+    maxWaitMs: (typeof wait === 'object' && wait.maxMs) || 600_000,
     layer: options.layer ?? POLICY_DEFAULTS.layer,
     retryOn: options.retryOn,
+    onRetry: options.onRetry,
     onEvent: options.onEvent,
     clock: options.clock ?? systemClock,
     random: options.random ?? Math.random,

@@ -1,6 +1,7 @@
 // All that the loop and the thing that it sends know of each other.
 import type { Requester } from '../limits/limit.ts'
 import type { Permit } from '../limits/queue.ts'
+import type { Quota } from '../limits/rate.ts'
 import type { Failure, Outcome, Reason } from '../scope/failure.ts'
 import type { Scope, Scoped } from '../scope/scope.ts'
 import type { Safety } from '../scope/verdict.ts'
@@ -20,6 +21,8 @@ export interface Work<T> {
   readonly isRetry?: boolean
   /** For a limit that learns from requests. */
   readonly requester?: Requester
+  /** What `onRetry` may change for the next attempt. */
+  readonly headers?: Headers
   /** For events. */
   readonly method?: string
   readonly origin?: string
@@ -46,6 +49,8 @@ export interface Meaning {
   readonly fault?: Failure
   /** How it went is known only from its end, such as its trailers. Tell that to `attempt.finish`. */
   readonly continues?: boolean
+  /** What is left of the server's rate limit. A policy with `wait` or `rate` keeps within it. */
+  readonly quota?: Quota
 }
 
 /** One sending of the work. Its scope surrounds whatever the work calls in turn. */
@@ -75,6 +80,8 @@ export interface Attempt<T> extends Scoped {
   /** Stops the call's own deadline until `resume` or the attempt's end, for time that is not the dependency's. */
   pause(): void
   resume(): void
+  /** A write is still being sent, so the time until now was not silence. */
+  noteProgress(): void
   /** Takes over its slot, for work that goes on after it is abandoned. */
   takePermit(): Permit | undefined
 }

@@ -1,10 +1,6 @@
 // What a response says is left of a rate limit, in the IETF's drafts and in the older X-RateLimit headers.
+import type { Quota } from '../limits/rate.ts'
 import { type HeaderReader, NUMBER, serverNow } from './retry-after.ts'
-
-interface Quota {
-  readonly remaining: number
-  readonly resetMs: number
-}
 
 // No window is 31 years long, so a larger number is a Unix time: in seconds, or from this times 1000 in milliseconds.
 const MIN_UNIX_TIME = 1e9

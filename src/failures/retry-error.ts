@@ -10,9 +10,9 @@ const ADVICE: Record<Reason, string> = {
   attempts: 'no attempts left. Raise `attempts`, unless a layer above retries',
   deadline: 'out of time. Raise `deadlineMs`, here or in the caller',
   budget: 'too many calls are failing, so the retry budget is empty. Try again once the dependency has recovered',
-  'breaker-open': 'the dependency is down, so the breaker is open. Batch jobs can set `wait: true`',
+  'breaker-open': 'the dependency is down. A batch job can wait it out with `wait`, and for longer with `wait.maxMs`',
   overloaded:
-    'no slot came free in time. Raise `concurrency`, or set `wait: true`. For a transaction, enlarge the pool',
+    'no slot came free in time. Raise `concurrency` or `rate`, or set `wait: true`. For a transaction, enlarge the pool',
   'retry-after': 'Retry-After is past the deadline. Wait for as long as it asks, or raise `deadlineMs`',
   'retried-below': 'a lower layer has retried already, or has said not to. Look at its failure, or try again later',
   unsafe:

@@ -32,7 +32,7 @@ export class RequestSignal {
     this.#timer.clear()
     if (request.isCommitted || this.signal.aborted) return
     const deadline = request.deadlineOn(request.clock)
-    if (!request.gone && now < deadline) return this.#timer.set(request.clock, deadline, now)
+    if (!request.gone && now < deadline) return this.#timer.setLimit(request.clock, deadline, now)
     request.expectSilence()
     this.#controller.abort(request.gone ? new DOMException('The caller disconnected', 'AbortError') : timeoutError())
   }

@@ -1,6 +1,6 @@
 import { setImmediate as promisesSettle } from 'node:timers/promises'
 import type { Clock } from '../base/clock.ts'
-import { Heap, type Scheduled } from '../base/heap.ts'
+import { Heap, type Scheduled } from './heap.ts'
 
 interface VirtualTimer extends Scheduled {
   readonly callback: () => void

@@ -3,7 +3,7 @@ export interface BreakerOptions {
   failures?: number
   /** How long after opening it holds calls instead of failing them. Default 1000. */
   holdMs?: number
-  /** A fixed time between probes. By default a tenth of the time it has been open, from 25 ms to 1 s. */
+  /** A fixed time between probes. By default a tenth of the time since the failures began, from 25 ms to 1 s. */
   cooldownMs?: number
 }
 
@@ -27,6 +27,8 @@ export class Breaker {
   isOpen = false
   openedAt = -Infinity
   nextProbeAt = 0
+  /** The last ticket given before it opened or closed. */
+  changedAtTicket = 0
   readonly #failures: number
   readonly #holdMs: number
   readonly #cooldownMs: number | undefined
@@ -34,6 +36,8 @@ export class Breaker {
   /** By the ticket at either end. Each is taken when the attempt after it ends, so they never pile up. */
   readonly #runs = new Map<number, Streak>()
   #sent = 0
+  /** When the run of failures began that opened it, which for a quiet caller is long before. */
+  #failingSince = Infinity
   /** Results up to here say nothing: a later attempt has succeeded, or the breaker has changed state since. */
   #staleUpTo = 0
 
@@ -51,7 +55,7 @@ export class Breaker {
   /** Probes go by time alone, so one that hangs or is cancelled cannot leave the breaker stuck. */
   takeProbe(now: number): boolean {
     if (now < this.nextProbeAt) return false
-    const interval = Math.min(1000, Math.max(25, (now - this.openedAt) / 10))
+    const interval = Math.min(1000, Math.max(25, (now - this.#failingSince) / 10))
     this.nextProbeAt = now + (this.#cooldownMs ?? interval * (0.75 + this.#random() / 2))
     return true
   }
@@ -61,12 +65,19 @@ export class Breaker {
     return ++this.#sent
   }
 
+  /** Whether an attempt sent after this one has succeeded, with no opening or closing since. */
+  hasSucceededAfter(ticket: number): boolean {
+    return ticket > this.changedAtTicket && ticket < this.#staleUpTo
+  }
+
   /** Returns whether this result opened or closed the breaker. */
   record(ticket: number, verdict: Health, now: number): boolean {
     const before = this.#runs.size > 0 ? this.#takeRun(ticket - 1) : undefined
     if (ticket <= this.#staleUpTo) return false
+    if (verdict === 'failure') this.#failingSince = Math.min(this.#failingSince, now)
     if (verdict !== 'success') return !this.isOpen && this.#join(before, ticket, verdict) && this.#toggle(now)
     this.#staleUpTo = ticket
+    this.#failingSince = Infinity
     return this.isOpen && this.#toggle(now)
   }
 
@@ -89,7 +100,7 @@ export class Breaker {
 
   #toggle(now: number): true {
     this.isOpen = !this.isOpen
-    this.#staleUpTo = this.#sent
+    this.#staleUpTo = this.changedAtTicket = this.#sent
     this.#runs.clear()
     if (this.isOpen) {
       this.openedAt = this.nextProbeAt = now

@@ -3,6 +3,7 @@ import { type Link, List } from '../base/list.ts'
 import { type Sleeper, Timer } from '../base/timer.ts'
 import type { Breaker } from './breaker.ts'
 import { FixedLimit, type Limit, type Requester, type Ticket } from './limit.ts'
+import type { Rate } from './rate.ts'
 
 export type Refusal = 'breaker-open' | 'overloaded' | 'deadline'
 
@@ -76,6 +77,7 @@ export class Queue {
   readonly #clock: Clock
   readonly #breaker: Breaker | undefined
   readonly #patient: boolean
+  readonly #rate: Rate | undefined
   readonly #places = new List<Place>()
   /** Slots are all alike, so one permit stands for any of them. */
   readonly #slot: Permit = { release: (now) => this.#free(now), cancel: (now) => this.#free(now) }
@@ -87,11 +89,12 @@ export class Queue {
   #serving = false
 
   /** A `patient` queue sheds nothing: its waiters stay for all of their time, in any number. */
-  constructor(clock: Clock, limit: number | Limit, breaker?: Breaker, patient = false) {
+  constructor(clock: Clock, limit: number | Limit, breaker?: Breaker, patient = false, rate?: Rate) {
     this.#clock = clock
     this.#limit = typeof limit === 'number' ? new FixedLimit(limit) : limit
     this.#breaker = breaker
     this.#patient = patient
+    this.#rate = rate
   }
 
   /** The most slots in use at once. */
@@ -105,6 +108,10 @@ export class Queue {
 
   get waiting(): number {
     return this.#places.size
+  }
+
+  get #opensAt(): number {
+    return this.#rate ? Math.max(this.#resumesAt, this.#rate.nextAt(this.#active)) : this.#resumesAt
   }
 
   /** Fixes the limit at `slots`. Work that is running keeps its slot. */
@@ -135,6 +142,14 @@ export class Queue {
     this.#remove(place)
   }
 
+  refuseAll(reason: Refusal, now: number): void {
+    for (let left = this.waiting; left > 0 && this.#places.first; left--) {
+      const place = this.#places.first
+      this.#remove(place)
+      place.waiter.refuse(reason, now)
+    }
+  }
+
   /** Admits no one before `at`. Those waiting then leave over `rampMs`, slowly at first. */
   resumeGently(at: number, rampMs: number): void {
     if (at < this.#resumesAt) return
@@ -150,8 +165,9 @@ export class Queue {
 
   /** Takes a slot if one can be had at once. */
   #takeSlot(now: number, ticket?: Ticket): boolean {
-    if (now < this.#resumesAt || !(this.#limit.hasRoom(this.#active) || ticket?.isExempt(now))) return false
+    if (now < this.#opensAt || !(this.#limit.hasRoom(this.#active) || ticket?.isExempt(now))) return false
     if (this.#breaker?.isOpen && !this.#breaker.takeProbe(now)) return false
+    this.#rate?.take(now)
     this.#active++
     return true
   }
@@ -222,8 +238,9 @@ export class Queue {
 
   /** The rate rises steadily, so a rate limit is met with few requests in flight. */
   #nextTurnAt(): number {
-    if (this.#breaker?.isOpen) return Math.max(this.#resumesAt, this.#breaker.nextProbeAt)
-    return this.#resumesAt + this.#rampMs * Math.sqrt(this.#resumed / (this.#resumed + this.waiting))
+    if (this.#breaker?.isOpen) return Math.max(this.#opensAt, this.#breaker.nextProbeAt)
+    const share = Math.sqrt(this.#resumed / (this.#resumed + this.waiting))
+    return Math.max(this.#opensAt, this.#resumesAt + this.#rampMs * share)
   }
 
   #schedule(now: number): void {

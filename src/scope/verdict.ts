@@ -24,6 +24,8 @@ export interface Write {
   readonly key?: string
   /** Whatever it was going to do, it has done. */
   readonly isOver?: boolean
+  /** It was answered with a refusal or a failure, so it took no effect. */
+  readonly hasFailed?: boolean
   /** We did not see it leave, so it does not free a request from its deadline. */
   readonly isSuspected?: boolean
 }

@@ -1,5 +1,5 @@
 // What createFetch, the axios adapter, the undici interceptor and the AWS plugin all keep between requests.
-import { remember } from '../../base/bounded-map.ts'
+import { BoundedMap } from '../../base/bounded-map.ts'
 import { BOOLEAN, FINITE, POSITIVE, type Rule } from '../../base/check.ts'
 import { randomId } from '../../base/platform.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
@@ -61,7 +61,7 @@ export class HttpClient {
   readonly idleMs: number | undefined
   readonly giveUps = new GiveUps()
   readonly #options: ClientOptions
-  readonly #origins = new Map<string, Dependency>()
+  readonly #origins = new BoundedMap<Dependency>((each) => each.isInUse)
 
   constructor(options: ClientOptions, rules: Record<string, Rule> = CLIENT_RULES) {
     this.settings = resolveOptions(options, rules)
@@ -75,8 +75,7 @@ export class HttpClient {
   }
 
   dependencyOf(origin = 'default'): Dependency {
-    return remember(
-      this.#origins,
+    return this.#origins.remember(
       origin,
       () => new Dependency({ ...this.settings, name: this.#options.name ?? origin }),
     )

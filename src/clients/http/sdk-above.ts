@@ -1,5 +1,5 @@
 // A vendor's SDK may call us with its own retries left on. Its headers show it, and only one of us should retry.
-import { remember } from '../../base/bounded-map.ts'
+import { BoundedMap } from '../../base/bounded-map.ts'
 import { SHOULD_RETRY } from '../../failures/advice.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 import { IDEMPOTENCY_KEY } from '../../http/headers.ts'
@@ -35,10 +35,10 @@ const REMEMBERED_MS = 10_000
 
 /** An error has no header to stop an SDK with. So we remember giving up, and do not send the retries that follow. */
 export class GiveUps {
-  readonly #latest = new Map<string, { at: number }>()
+  readonly #latest = new BoundedMap<{ at: number }>()
 
   add(origin: string | undefined, { retryId }: SdkAbove, now: number): void {
-    if (retryId) remember(this.#latest, `${origin} ${retryId}`, () => ({ at: now })).at = now
+    if (retryId) this.#latest.remember(`${origin} ${retryId}`, () => ({ at: now })).at = now
   }
 
   covers(origin: string | undefined, { retryId, isRetry, idIsUnique }: SdkAbove, now: number): boolean {

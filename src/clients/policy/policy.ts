@@ -1,4 +1,4 @@
-import { remember } from '../../base/bounded-map.ts'
+import { BoundedMap } from '../../base/bounded-map.ts'
 import { checkOptions, isObject, type Rule } from '../../base/check.ts'
 import type { Clock } from '../../base/clock.ts'
 import { createCall } from '../../engine/call.ts'
@@ -18,6 +18,8 @@ export interface Policy {
   /** Runs work that must never be repeated, here or by an enclosing `retry`. */
   once<T>(operation: Operation<T>, options?: CallOptions): Promise<T>
   snapshot(): Snapshot
+  /** For tests: forgets all that it has learned. Calls under way finish as they would have. */
+  reset(): void
 }
 
 export const CALL_RULES = {
@@ -33,7 +35,7 @@ export const CALL_RULES = {
  */
 export function policy(options: PolicyOptions = {}): Policy {
   const settings = resolveOptions(options)
-  const dependency = new Dependency(settings)
+  let dependency = new Dependency(settings)
   const run =
     (safety: 'safe' | 'unsafe') =>
     <T>(operation: Operation<T>, call?: CallOptions) =>
@@ -42,10 +44,13 @@ export function policy(options: PolicyOptions = {}): Policy {
         const work = new OperationWork(operation, safety, settings.retryOn, resolve, reject)
         createCall(dependency, settings, work, currentScope()).start(call?.signal)
       })
-  return { retry: run('safe'), once: run('unsafe'), snapshot: () => dependency.snapshot() }
+  const reset = () => {
+    dependency = new Dependency(settings)
+  }
+  return { retry: run('safe'), once: run('unsafe'), snapshot: () => dependency.snapshot(), reset }
 }
 
-export type RetryOptions = Omit<PolicyOptions, 'budget' | 'breaker' | 'concurrency' | 'wait'> & CallOptions
+export type RetryOptions = Omit<PolicyOptions, 'budget' | 'breaker' | 'concurrency' | 'rate' | 'wait'> & CallOptions
 
 const NEEDS_POLICY: Rule = ['given to policy(), which keeps its state between calls', () => false]
 const RETRY_RULES = {
@@ -54,16 +59,17 @@ const RETRY_RULES = {
   budget: NEEDS_POLICY,
   breaker: NEEDS_POLICY,
   concurrency: NEEDS_POLICY,
+  rate: NEEDS_POLICY,
   wait: NEEDS_POLICY,
 }
-const sharedByClock = new WeakMap<Clock, Map<string, Dependency>>()
+const sharedByClock = new WeakMap<Clock, BoundedMap<Dependency>>()
 let defaults: Settings | undefined
 
 /** No breaker: unrelated work shares this, and one dead dependency must not stop the rest. */
 function sharedDependency({ name, clock }: Settings): Dependency {
-  const shared = sharedByClock.get(clock) ?? new Map<string, Dependency>()
+  const shared = sharedByClock.get(clock) ?? new BoundedMap<Dependency>((each) => each.isInUse)
   if (shared.size === 0) sharedByClock.set(clock, shared)
-  return remember(shared, name, () => new Dependency(resolveOptions({ name, clock, breaker: false })))
+  return shared.remember(name, () => new Dependency(resolveOptions({ name, clock, breaker: false })))
 }
 
 /**

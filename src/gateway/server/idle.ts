@@ -15,7 +15,7 @@ export class Idle {
 
   start(): this {
     this.touch()
-    this.#timer.set(systemClock, this.#aliveAt + this.#limitMs, this.#aliveAt)
+    this.#timer.setLimit(systemClock, this.#aliveAt + this.#limitMs, this.#aliveAt)
     return this
   }
 
@@ -29,7 +29,7 @@ export class Idle {
 
   onDue(now: number): void {
     const dueAt = this.#aliveAt + this.#limitMs
-    if (dueAt > now) this.#timer.set(systemClock, dueAt, now)
+    if (dueAt > now) this.#timer.setLimit(systemClock, dueAt, now)
     else this.#onIdle()
   }
 }

@@ -1,6 +1,7 @@
 import { connect as connectTcp, isIP, type OnReadOpts, type Socket } from 'node:net'
 import { type ConnectionOptions, connect as connectTls } from 'node:tls'
 import { systemClock } from '../../base/clock.ts'
+import { Timer } from '../../base/timer.ts'
 import { Replica } from '../../engine/replica.ts'
 import { timedOut } from '../problem.ts'
 import { Connection, type ConnectionOwner } from './connection.ts'
@@ -78,7 +79,10 @@ export class Endpoint extends Replica implements ConnectionOwner {
     const connected = this.#secureName ? 'secureConnect' : 'connect'
     if (connectTimeoutMs < Infinity) {
       const expire = () => socket.destroy(timedOut(`Connecting took over ${connectTimeoutMs} ms`))
-      const cancel = systemClock.setTimer(expire, connectTimeoutMs, true)
+      const timer = new Timer({ onDue: expire }, true)
+      const cancel = () => timer.clear()
+      const now = systemClock.now()
+      timer.setLimit(systemClock, now + connectTimeoutMs, now)
       socket.once(connected, cancel).once('close', cancel)
     }
     return socket.setNoDelay(true).setKeepAlive(true, TCP_KEEP_ALIVE_MS).once(connected, onConnect)

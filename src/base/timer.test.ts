@@ -1,0 +1,39 @@
+import { afterEach, expect, test, vi } from 'vitest'
+import { hang, many, refused, setUp } from '../../test/support/engine.ts'
+import { policy } from '../index.ts'
+import { VirtualClock } from '../lab/virtual-clock.ts'
+
+afterEach(() => vi.useRealTimers())
+
+test('calls go on after a test framework has dropped every timer', async () => {
+  vi.useFakeTimers()
+  const { retry } = policy()
+  retry(hang)
+  vi.clearAllTimers()
+  const result = retry(({ attempt }) => (attempt === 1 ? Promise.reject(refused()) : 'ok'))
+  await vi.advanceTimersByTimeAsync(1000)
+  expect(await result).toBe('ok')
+})
+
+/** A process that is frozen from 100 ms to 60 s. Timers that fell due meanwhile fire when it wakes. */
+function frozen() {
+  const real = new VirtualClock()
+  const wakeFor = (at) => (at > 100 && at < 60_000 ? 60_000 : at)
+  const clock = {
+    now: () => real.now(),
+    setTimer: (fire, ms) => real.setTimer(fire, wakeFor(real.now() + ms) - real.now()),
+  }
+  return { real, ...setUp({ clock }) }
+}
+
+test('after a freeze, an answer that is read just after the timers is used', async () => {
+  const { real, retry } = frozen()
+  expect(await real.run(retry(() => real.sleep(60_001).then(() => 'ok')))).toBe('ok')
+})
+
+test('a freeze opens no breaker, and calls with no answer still settle', async () => {
+  const { real, retry, snapshot } = frozen()
+  const errors = await real.run(many(30, () => retry(hang)))
+  expect(new Set(errors.map(({ reason }) => reason))).toEqual(new Set(['deadline']))
+  expect([real.now(), snapshot().breaker]).toEqual([60_100, 'closed'])
+})
