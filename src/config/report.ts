@@ -43,6 +43,8 @@ function describeUpstream(name: string, upstream: UpstreamConfig): string[] {
   return [
     name,
     row('servers', ...servers),
+    ...(upstream.hash ? [row('chosen by', upstream.hash)] : []),
+    ...(upstream.health ? [row('checked', `every ${duration(upstream.health.intervalMs)}`)] : []),
     row(
       'budget',
       budget ? `${+(budget.ratio * 100).toFixed(2)}% of requests, plus a reserve of ${budget.reserve}` : 'off',

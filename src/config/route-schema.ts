@@ -42,7 +42,7 @@ const encoded = v.pipe(
   v.regex(/^[!"$->@-~]*$/, 'must have spaces, ?, # and characters outside ASCII written as %XX'),
 )
 const regex = v.pipe(v.string(), checked<string>(RegExp))
-const template = v.pipe(text, checked(parseTemplate))
+export const template = v.pipe(text, checked(parseTemplate))
 const headerValue = v.pipe(template, v.regex(/^[\t -~]*$/, 'must be one line of ASCII'))
 const headerName = v.pipe(v.string(), v.regex(/^[\w!#$%&'*+.^`|~-]+$/, 'is not a header name'), v.toLowerCase())
 const settableName = v.pipe(

@@ -3,7 +3,7 @@ import * as v from 'valibot'
 import { DAY_MS } from '../base/clock.ts'
 import { BREAKER_RULES, BUDGET_RULES, POLICY_RULES } from '../engine/options.ts'
 import { checkRange, formatAddress, parseAddress, parseServerUrl } from './address.ts'
-import { MAX_LISTENERS, milliseconds, routeSchema } from './route-schema.ts'
+import { MAX_LISTENERS, milliseconds, routeSchema, template } from './route-schema.ts'
 import type { GatewayConfig, ListenerConfig } from './types.ts'
 import { boolean, checked, converted, mapOf, numberBy, numbersBy, oneOrMore, orShort, wholeNumber } from './values.ts'
 
@@ -76,6 +76,7 @@ const upstream = v.strictObject({
   connectTimeoutMs: v.optional(milliseconds),
   keepAliveMs: v.optional(wholeNumber(0, 2 ** 31 - 1), 4_000),
   dnsRefreshMs: v.optional(milliseconds, 5_000),
+  hash: v.optional(v.pipe(template, v.includes('$(', 'must name a part of the request, such as $(clientIp)'))),
   health: v.optional(health),
   tls: v.nullish(upstreamTls, {}),
 })

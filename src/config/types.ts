@@ -82,6 +82,8 @@ export interface UpstreamConfig {
   keepAliveMs: number
   /** How often the servers' names are resolved again. Each address is a replica. Default 5 000. */
   dnsRefreshMs: number
+  /** A template, such as `$(cookie.session)`. Requests for which it is the same go to one replica. */
+  hash?: string
   /** Asks each replica whether it is ready for requests. */
   health?: HealthConfig
   /** For `https:` servers. */

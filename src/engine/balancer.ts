@@ -3,11 +3,12 @@ import type { Failure } from '../scope/failure.ts'
 import type { Safety } from '../scope/verdict.ts'
 import { emit } from './events.ts'
 import type { Settings } from './options.ts'
-import type { Observation, Replica } from './replica.ts'
+import type { Affinity, Observation, Replica } from './replica.ts'
 
 /** The call that a replica is chosen for. */
 export interface Need {
   readonly safety: Safety
+  readonly affinity?: Affinity
   /** Replicas that have failed it. */
   readonly tried: readonly Replica[] | undefined
 }
@@ -43,7 +44,7 @@ export class Balancer<R extends Replica = Replica> {
 
   begin(dependency: Outlook, call: Need, now: number): R {
     const { members } = this
-    const replica = members.length === 1 ? (members[0] as R) : inTurn(this.#candidates(dependency, call, now), now)
+    const replica = members.length === 1 ? (members[0] as R) : this.#choose(dependency, call, now)
     const { breaker, random } = dependency.settings
     if (breaker) replica.breaker ??= new Breaker({ failures: REPLICA_FAILURES }, random)
     if (replica.breaker?.isOpen) replica.breaker.takeProbe(now)
@@ -94,21 +95,16 @@ export class Balancer<R extends Replica = Replica> {
     )
   }
 
-  #candidates(dependency: Outlook, call: Need, now: number): readonly R[] {
+  #choose(dependency: Outlook, call: Need, now: number): R {
     // The probes of a dependency that is down rotate among all its replicas.
-    if (dependency.isDown) return this.#ready
+    if (dependency.isDown) return inTurn(this.#ready, now)
     let pool: readonly R[] = call.tried ? this.#fresh(dependency, call, now) : []
     if (pool.length === 0) {
-      const repeatable = call.safety !== 'unsafe' && !call.tried
-      pool = prefer(this.#ready, (replica) => isFit(replica, dependency, repeatable, now))
+      pool = prefer(this.#ready, (replica) => isFit(replica, dependency, call, now))
       if (call.tried) pool = prefer(pool, (replica) => !call.tried?.includes(replica))
     }
     pool = prefer(pool, (replica) => !replica.backup)
-    let lightest = Infinity
-    for (const replica of pool)
-      lightest = Math.min(lightest, (replica.pending / replica.weight + 1) / replica.share(now))
-    // Wide enough that chance does not upset the weights.
-    return prefer(pool, (replica) => replica.pending / replica.weight / replica.share(now) <= 2 * lightest)
+    return call.affinity ? strongest(pool, call.affinity) : inTurn(keepingUp(pool, now), now)
   }
 }
 
@@ -122,17 +118,31 @@ function prefer<R>(pool: readonly R[], test: (replica: R) => boolean): readonly 
 const isHung = (replica: Replica, dependency: Outlook, now: number) =>
   replica.pending > 0 && now - replica.silentSince > dependency.patienceMs
 
-function isFit(replica: Replica, dependency: Outlook, repeatable: boolean, now: number): boolean {
+function isFit(replica: Replica, dependency: Outlook, call: Need, now: number): boolean {
   const { breaker } = replica
   if (!breaker?.isOpen) {
     // One long poll or upload looks like a hang too, so another request finds out, each time that the silence doubles.
     const dueAt = replica.lastSentAt + Math.max(FRESH_MS, replica.lastSentAt - replica.silentSince)
-    return !isHung(replica, dependency, now) || now >= dueAt
+    // A suspicion is not enough to take a call away from its session.
+    return !isHung(replica, dependency, now) || now >= dueAt || !!call.affinity
   }
   if (replica.pending > 0) return now >= breaker.nextProbeAt + OVERDUE_MS
   // A failed probe is lost if it cannot be repeated, so such requests probe only when no other has for a while.
+  const repeatable = call.safety !== 'unsafe' && !call.tried
   const delay = repeatable ? 0 : Math.min(OVERDUE_MS, FRESH_MS + breaker.nextProbeAt - breaker.openedAt)
   return now >= breaker.nextProbeAt + delay
+}
+
+function keepingUp<R extends Replica>(pool: readonly R[], now: number): readonly R[] {
+  let lightest = Infinity
+  for (const replica of pool) lightest = Math.min(lightest, (replica.pending / replica.weight + 1) / replica.share(now))
+  // Wide enough that chance does not upset the weights.
+  return prefer(pool, (replica) => replica.pending / replica.weight / replica.share(now) <= 2 * lightest)
+}
+
+function strongest<R extends Replica>(pool: readonly R[], affinity: Affinity): R {
+  const scores = pool.map(affinity)
+  return pool[scores.indexOf(Math.max(...scores))] as R
 }
 
 /** Smooth weighted round robin: weights 2 and 1 give a, b, a. */

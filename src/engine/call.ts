@@ -14,7 +14,7 @@ import { type CallEvent, emit, isHeard } from './events.ts'
 import { followUp, type RestingCall } from './follow-up.ts'
 import { History } from './history.ts'
 import type { RetryContext, Settings } from './options.ts'
-import type { Replica } from './replica.ts'
+import type { Affinity, Replica } from './replica.ts'
 import type { CallEnd, Meaning, Work } from './work.ts'
 
 /** A call, as the code that makes it sees it. */
@@ -89,6 +89,10 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
 
   get safety(): Safety {
     return this.work.safety
+  }
+
+  get affinity(): Affinity | undefined {
+    return this.work.affinity
   }
 
   get failsFast(): boolean {

@@ -10,6 +10,9 @@ export interface Observation {
   readonly at: number
 }
 
+/** How strongly a call is drawn to a replica. It goes to the strongest that is not out. */
+export type Affinity = (replica: Replica) => number
+
 const MAX_WARM_UP_MS = 10_000
 const COLD_SHARE = 1 / 64
 /** A peer's result that is older than this says nothing of the present. */

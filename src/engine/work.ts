@@ -6,7 +6,7 @@ import type { Failure, Outcome, Reason } from '../scope/failure.ts'
 import type { Scope, Scoped } from '../scope/scope.ts'
 import type { Safety } from '../scope/verdict.ts'
 import type { CallReport } from './events.ts'
-import type { Replica } from './replica.ts'
+import type { Affinity, Replica } from './replica.ts'
 
 /** What a call sends. Functions, HTTP clients, the gateway and the simulator each implement it. */
 export interface Work<T> {
@@ -23,6 +23,7 @@ export interface Work<T> {
   readonly requester?: Requester
   /** What `onRetry` may change for the next attempt. */
   readonly headers?: Headers
+  readonly affinity?: Affinity
   /** For events. */
   readonly method?: string
   readonly origin?: string

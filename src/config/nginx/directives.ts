@@ -34,7 +34,7 @@ define(['events'], 'worker_connections')
 define(['http'], 'server:0*', { block: 'server' })
 define(['http'], 'upstream*', { block: 'upstream' })
 define(['http'], 'map:2*', { block: 'opaque' })
-define(['upstream'], 'server:1-9*')
+define(['upstream'], 'server:1-9* ip_hash:0 hash:1-2')
 define(['server'], 'location:1-2*', { block: 'location' })
 define(['server'], 'listen:1-12* server_name:1-1000*')
 define(['server', 'location'], 'if:1-5*', { block: 'if' })
@@ -74,7 +74,7 @@ define(['location'], 'keepalive_timeout:1-2', tuning)
 define(['upstream'], 'keepalive_requests keepalive_time zone:1-2', tuning)
 define(
   ['http'],
-  `log_format:2-99* map_hash_bucket_size map_hash_max_size server_names_hash_bucket_size server_names_hash_max_size
+  `log_format:2-99* map_hash_bucket_size map_hash_max_size proxy_cache_path:2-20* server_names_hash_bucket_size server_names_hash_max_size
   variables_hash_bucket_size variables_hash_max_size`,
   tuning,
 )
@@ -129,7 +129,7 @@ const REASONS: [RegExp, string][] = [
     'it controls access, and running without it would let everyone in',
   ],
   [/^limit_(conn|rate)/, "the gateway limits a client's requests a second, but not its connections or bytes"],
-  [/^(ip_hash|hash|sticky)$/, 'the gateway does not keep a client on one server'],
+  [/^sticky$/, 'the gateway sets no cookie; to keep a client on one server, use "hash" or "ip_hash"'],
   [/^(proxy_cache|proxy_store|proxy_no_cache)/, 'the gateway has no cache'],
   [/^(fastcgi|uwsgi|scgi|grpc|memcached)_|^(stream|mail)$/, 'the gateway proxies only HTTP'],
   [/^(autoindex|mp4|flv)(_|$)/, 'the gateway serves no files'],

@@ -119,7 +119,7 @@ function proxied(location: Location, pass: Directive): RouteInput {
   const { scope, bindings, blockers } = location
   blockers.each(scope.own('try_files'), noFiles)
   const target = parseTarget(pass, bindings)
-  const { name, servers } = location.upstreams.use(target, scope)
+  const { name, servers } = location.upstreams.use(target, scope, bindings)
   if (servers === 0) return { respond: { status: 502 } }
   return {
     upstream: name,

@@ -208,7 +208,11 @@ describe('refused, with its line', () => {
   })
 
   test.each([
-    ['upstream u { ip_hash; server a; } location / { }', 'keep a client on one server'],
+    ['upstream u { sticky cookie id; server a; } location / { }', 'keep a client on one server'],
+    ['upstream u { hash $uri stable; server a; } location / { proxy_pass http://u; }', 'only "consistent"'],
+    ['upstream u { hash $other; server a; } location / { proxy_pass http://u; }', '$other is not supported'],
+    ['upstream u { hash fixed; server a; } location / { proxy_pass http://u; }', 'must name a part of the request'],
+    ['proxy_cache_path /c keys_zone=c:1m; location / { proxy_cache c; }', '"proxy_cache" is not supported'],
     ['upstream u { server a max_conns=5; } location / { }', '"max_conns=5" is not supported'],
     ['root /srv/site; location /api/ { proxy_pass http://a; }', 'serves no files'],
     ['location / { proxy_pass http://$backend; }', 'no variable in it'],

@@ -7,7 +7,7 @@ import { closesConnections, keepAliveMs } from './connections.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 import { count, time } from './units.ts'
-import { type Bindings, withConstants } from './variables.ts'
+import { type Bindings, toKeyTemplate, withConstants } from './variables.ts'
 
 /** A `proxy_pass` URL, taken apart. */
 export interface ProxyPass {
@@ -44,10 +44,18 @@ interface UpstreamMember {
   backup?: true
 }
 
+interface UpstreamGroup {
+  members: UpstreamMember[]
+  keepAliveMs: number
+  /** Its `hash` or `ip_hash`. */
+  hash: Directive | undefined
+  directive: Directive
+}
+
 /** nginx sets how to connect on a location, so one of its upstreams may become several of ours. */
 export class Upstreams {
   readonly used = new Map<string, { upstream: UpstreamInput; directive: Directive }>()
-  readonly #groups = new Map<string, { members: UpstreamMember[]; keepAliveMs: number; directive: Directive }>()
+  readonly #groups = new Map<string, UpstreamGroup>()
   readonly #names = new Map<string, string>()
   readonly #notes: Notes
   readonly #directory: string
@@ -64,14 +72,19 @@ export class Upstreams {
       const servers = group.own('server')
       if (servers.length === 0) fail(directive, `the upstream "${name}" has no server`)
       const members = blockers.each(servers, (server) => member(server, notes))
-      this.#groups.set(name, { members, keepAliveMs: blockers.attempt(() => keepAliveMs(group)) ?? 0, directive })
+      // Of several methods, nginx takes the last.
+      const method = group.allOf('hash', 'ip_hash', 'least_conn', 'random').at(-1)
+      const hash = method?.name.endsWith('hash') ? method : undefined
+      if (hash)
+        notes.add('difference', hash, `${hash.name}: a client keeps to one server, but not the one that nginx chose`)
+      this.#groups.set(name, { members, keepAliveMs: blockers.attempt(() => keepAliveMs(group)) ?? 0, hash, directive })
       if (servers.length > 1 && servers.some(({ args }) => !args.includes('max_fails=0')))
         notes.add('hazard', directive, BLACKOUT)
     })
   }
 
   /** The name of the upstream that serves `target` under the settings of `scope`, and its number of servers. */
-  use(target: ProxyPass, scope: Block): { name: string; servers: number } {
+  use(target: ProxyPass, scope: Block, bindings: Bindings): { name: string; servers: number } {
     const { scheme, authority } = target
     const group = this.#groups.get(authority.toLowerCase())
     if (!group && this.#groups.has(authority.toLowerCase().replace(/:\d+$/, ''))) {
@@ -82,6 +95,7 @@ export class Upstreams {
     const settings = {
       connectTimeoutMs: connect && time(connect),
       keepAliveMs: closesConnections(scope) ? 0 : (group?.keepAliveMs ?? 0),
+      hash: group?.hash && hashTemplate(group.hash, bindings),
       tls: scheme === 'https' ? this.#tls(target, scope) : undefined,
     }
     const key = JSON.stringify([authority, settings])
@@ -122,6 +136,13 @@ export class Upstreams {
       key: file('proxy_ssl_certificate_key'),
     }
   }
+}
+
+function hashTemplate(directive: Directive, bindings: Bindings): string {
+  if (directive.name === 'ip_hash') return '$(clientNetwork)'
+  const [, mode = 'consistent'] = directive.args
+  if (mode !== 'consistent') fail(directive, `"hash" takes a key and then only "consistent", not "${mode}"`)
+  return toKeyTemplate(directive, bindings)
 }
 
 const MAX_SERVERS = 20_000

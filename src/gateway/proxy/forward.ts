@@ -41,6 +41,7 @@ function startCall(exchange: Exchange, recipient: Recipient, nonce: string | und
     key,
     receivedAt,
     upload,
+    affinity: upstream.affinityOf?.(request),
   }
   const proxyCall = new ProxyCall(proxied, transport, recipient, watcher?.onEnd)
   exchange.call = proxyCall.call

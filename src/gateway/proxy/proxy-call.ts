@@ -4,6 +4,7 @@ import { type Call, createCall } from '../../engine/call.ts'
 import type { Dependency } from '../../engine/dependency.ts'
 import type { CallReport } from '../../engine/events.ts'
 import type { Settings } from '../../engine/options.ts'
+import type { Affinity } from '../../engine/replica.ts'
 import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
 import { invitesRetry, writeVerdict } from '../../failures/advice.ts'
 import { classifyError } from '../../failures/classify-error.ts'
@@ -37,6 +38,7 @@ export interface ProxiedRequest {
   readonly key: string | undefined
   readonly receivedAt: number
   readonly upload?: Upload
+  readonly affinity?: Affinity
 }
 
 /** One request, as the work of one call. It does no I/O of its own. */
@@ -44,6 +46,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   readonly safety: Safety
   readonly key: string | undefined
   readonly method: string
+  readonly affinity: Affinity | undefined
   readonly wantsReport: boolean
   readonly call: Call
   readonly requester: { readonly path: string; isDeserted: boolean }
@@ -70,6 +73,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     const { route, settings, method, key } = request
     this.method = method
     this.key = key
+    this.affinity = request.affinity
     this.requester = { path: request.path, isDeserted: false }
     this.safety = routeSafety(route, method, !!key)
     this.#request = request

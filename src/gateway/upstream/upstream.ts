@@ -8,6 +8,7 @@ import { Balancer } from '../../engine/balancer.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
 import type { Settings } from '../../engine/options.ts'
 import { adapts, connectTimeoutMs, upstreamLimit } from '../proxy/policy.ts'
+import { compileAffinity } from './affinity.ts'
 import { type Dialling, Endpoint, hostnameOf } from './endpoint.ts'
 import { HealthChecks } from './health.ts'
 import { healthPlanOf } from './probes.ts'
@@ -38,6 +39,7 @@ export function readUpstreamTls({ verify, servername, ...files }: UpstreamTls): 
 /** An upstream's servers and what is known of their health. It lasts through reloads. */
 export class Upstream implements Dialling {
   dependency: Dependency
+  affinityOf: ReturnType<typeof compileAffinity> | undefined
   #setup: UpstreamSetup
   readonly #resolve: Resolver
   readonly #replicas = new Balancer<Endpoint>([])
@@ -71,6 +73,7 @@ export class Upstream implements Dialling {
     const { config, settings } = setup
     const { config: old, settings: oldSettings } = this.#setup
     this.#setup = setup
+    this.affinityOf = config.hash === undefined ? undefined : compileAffinity(config.hash)
     if (
       !isDeepStrictEqual(
         [old.budget, old.breaker, oldSettings.onEvent, adapts(old)],
