@@ -95,7 +95,7 @@ async function errors() {
     ])
     return { 'one, 200 a second': busy.failed, 'one, 20 a second': quiet.failed, 'all three, 50 a second': all.failed }
   })
-  printTable('Servers that answer 500 to 30% of requests: errors that clients see', rows)
+  printTable('Servers that answer 500 to 30% of requests: errors that clients see. Target for one of three: 0.7%', rows)
 }
 
 async function slow() {
@@ -105,7 +105,7 @@ async function slow() {
     )
     return { '200 a second': busy.share, '20 a second': quiet.share }
   })
-  printTable('One server of three is 10 times slower: its share of requests', rows)
+  printTable('One server of three is 10 times slower: its share of requests. Targets: 3.5% and 7%', rows)
 }
 
 async function roll(servers) {
@@ -148,7 +148,10 @@ async function deploy() {
       'longest, ms': Math.max(...waits).toFixed(0),
     }
   })
-  printTable('A rolling deploy of three gunicorn servers, 100 requests a second, half of them POSTs', rows)
+  printTable(
+    'A rolling deploy of three gunicorn servers, 100 requests a second, half of them POSTs. Target: none lost or kept waiting',
+    rows,
+  )
 }
 
 const CASES = { errors, slow, deploy }
