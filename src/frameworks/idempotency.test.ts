@@ -6,20 +6,26 @@ import { buffer } from 'node:stream/consumers'
 import { pipeline } from 'node:stream/promises'
 import { brotliCompressSync, deflateSync, gzipSync } from 'node:zlib'
 import { getRequestListener } from '@hono/node-server'
+import { All, StreamableFile } from '@nestjs/common'
 import express5 from 'express'
 import express4 from 'express4'
 import Fastify from 'fastify'
 import { Hono } from 'hono'
+import Koa from 'koa'
 import { describe, expect, test, vi } from 'vitest'
 import { serve as listen } from '../../test/support/http.ts'
+import { forKoa } from '../../test/support/koa.ts'
+import { nestApp, setEarly, setHead } from '../../test/support/nest.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
 import { MAX_TIMER_MS } from '../base/clock.ts'
 import * as forFastify from '../fastify.ts'
 import * as forHono from '../hono.ts'
 import { createFetch, timeLeft } from '../index.ts'
+import { Idempotent, StormlessModule } from '../nest.ts'
 import * as forNode from '../node.ts'
 import { listUnknown, memoryStore, resolveUnknown } from '../stores.ts'
+import * as forWeb from '../web.ts'
 
 async function answerOnNode(req, res, handler) {
   const { status, headers, body } = await handler({ key: req.idempotency, received: await buffer(req) })
@@ -35,6 +41,30 @@ const onExpress = (express) => (options, handler, before) =>
     .use(forNode.idempotency({ scope: (req) => req.headers.user, ...options }))
     .use((req, res, next) => answerOnNode(req, res, handler).catch(next))
 
+const onNest = (platform) => async (options, handler, before) => {
+  async function handle(request, response) {
+    const received = platform === 'Express' ? await buffer(request) : request.body
+    const { status, headers, body } = await handler({ key: request.idempotency, received })
+    setHead(response, status, headers)
+    return body instanceof Readable || body instanceof Buffer ? new StreamableFile(body) : body
+  }
+  const app = await nestApp(platform, {
+    imports: [StormlessModule.forRoot({ idempotency: { scope: (request) => request.headers.user, ...options } })],
+    routes: [[All('*'), Idempotent(), handle]],
+    options: { bodyParser: false },
+    setUp(app) {
+      setEarly(app, before)
+      if (platform === 'Fastify') takeAnyBody(app.getHttpAdapter().getInstance())
+    },
+  })
+  return (req, res) => app.getHttpServer().emit('request', req, res)
+}
+
+function takeAnyBody(fastify) {
+  fastify.removeAllContentTypeParsers()
+  fastify.addContentTypeParser('*', { parseAs: 'buffer', bodyLimit: 1e7 }, (_request, body, done) => done(null, body))
+}
+
 const frameworks = {
   'node:http': (options, handler, before) => {
     const [guard, keys] = [forNode.guard(), forNode.idempotency({ scope: (req) => req.headers.user, ...options })]
@@ -46,9 +76,8 @@ const frameworks = {
   'Express 4': onExpress(express4),
   'Express 5': onExpress(express5),
   Fastify: async (options, handler, before) => {
-    const app = Fastify({ bodyLimit: 1e7 })
-    app.removeAllContentTypeParsers()
-    app.addContentTypeParser('*', { parseAs: 'buffer' }, (_request, body, done) => done(null, body))
+    const app = Fastify()
+    takeAnyBody(app)
     app.addHook('onRequest', forFastify.guard())
     app.addHook('onRequest', async (_request, reply) => void reply.headers(before(reply.raw)))
     app.addHook('preHandler', forFastify.idempotency({ scope: (request) => request.headers.user, ...options }))
@@ -73,6 +102,35 @@ const frameworks = {
     })
     return getRequestListener(app.fetch, { overrideGlobalObjects: false })
   },
+  'Request => Response': (options, handler, before) => {
+    const keys = forWeb.idempotency({ scope: (request) => request.headers.get('user'), ...options })
+    const handle = async (request) => {
+      const received = Buffer.from(await request.arrayBuffer())
+      const { status, headers, body } = await handler({ key: request.idempotency, received })
+      const pairs = Object.entries(headers).flatMap(([name, values]) => [values].flat().map((value) => [name, value]))
+      return new Response(body instanceof Readable ? Readable.toWeb(body) : body, { status, headers: pairs })
+    }
+    const guarded = forWeb.guard()(keys(handle))
+    const fetch = async (request, env) => {
+      const own = before(env.outgoing)
+      const response = await guarded(request, env)
+      for (const [name, value] of Object.entries(own)) response.headers.set(name, value)
+      return response
+    }
+    return getRequestListener(fetch, { overrideGlobalObjects: false })
+  },
+  Koa: (options, handler, before) =>
+    Object.assign(new Koa(), { silent: true })
+      .use(forKoa(forNode.guard()))
+      .use((ctx, next) => next(ctx.set(before(ctx.res))))
+      .use(forKoa(forNode.idempotency({ scope: (req) => req.ctx.get('user'), ...options })))
+      .use(async (ctx) => {
+        const { status, headers, body } = await handler({ key: ctx.req.idempotency, received: await buffer(ctx.req) })
+        Object.assign(ctx, { status, body }).set(headers)
+      })
+      .callback(),
+  'Nest on Express': onNest('Express'),
+  'Nest on Fastify': onNest('Fastify'),
 }
 
 const BYTES = Buffer.from(Array.from({ length: 256 }, (_, n) => n))

@@ -27,9 +27,11 @@ export function tooLate(minMs: number): ProblemResponse {
 const EXPOSE = 'access-control-expose-headers'
 const READ_BY_CLIENTS = [SHOULD_RETRY, RETRY_LATER, OVERLOADED, RETRY_AFTER, IDEMPOTENT_REPLAYED]
 
-/** A browser hides a cross-origin response's headers from scripts, unless the response lists them. */
+/**
+ * A browser hides a cross-origin response's headers from scripts, unless the response lists them. The list grants
+ * nothing without Access-Control-Allow-Origin, which a wrapper or a proxy may add only later.
+ */
 export function exposeToBrowsers(header: HeaderReader, added: Record<string, string>): void {
-  if (!header('access-control-allow-origin')) return
   const listed = header(EXPOSE)
   const known = listed?.toLowerCase().split(/\s*,\s*/)
   const hidden = READ_BY_CLIENTS.filter((name) => (added[name] ?? header(name)) && !known?.includes(name))

@@ -1,15 +1,22 @@
 // One way to describe a guarded service, so that one suite can run on every framework.
 import { createServer, type Server } from 'node:http'
 import { Readable } from 'node:stream'
+import { json as readJson } from 'node:stream/consumers'
 import { createAdaptorServer } from '@hono/node-server'
+import { All, StreamableFile } from '@nestjs/common'
 import express5 from 'express'
 import express4 from 'express4'
 import fastify from 'fastify'
 import { Hono } from 'hono'
+import Koa from 'koa'
 import { guard as fastifyGuard } from '../../src/fastify.ts'
 import { guard as honoGuard } from '../../src/hono.ts'
+import { Guarded, StormlessModule } from '../../src/nest.ts'
 import { type GuardOptions, guard as nodeGuard } from '../../src/node.ts'
+import { guard as webGuard } from '../../src/web.ts'
 import { serve } from './http.ts'
+import { forKoa } from './koa.ts'
+import { NEST_PLATFORMS, nestApp, setEarly, setHead } from './nest.ts'
 
 export interface Reply {
   status?: number
@@ -67,19 +74,64 @@ const onFastify: Build = async ([outer, ...inner], handler) => {
   return app.server
 }
 
+async function respond(request: Request, handler: Handler) {
+  const json = request.method === 'POST' ? await request.json() : undefined
+  const { status = 200, headers, body = 'ok' } = (await handler({ path: new URL(request.url).pathname, json })) ?? {}
+  return new Response(typeof body === 'string' ? body : (Readable.toWeb(body) as never), { status, headers })
+}
+
 const onHono: Build = ([outer, ...inner], handler) => {
   const app = new Hono()
   app.use((c, next) => {
     c.res.headers.set(...CORS)
     return next()
   }, outer)
-  app.all('*', ...(inner as []), async (c) => {
-    const json = c.req.method === 'POST' ? await c.req.json() : undefined
-    const { status = 200, headers, body = 'ok' } = (await handler({ path: c.req.path, json })) ?? {}
-    return new Response(typeof body === 'string' ? body : (Readable.toWeb(body) as never), { status, headers })
-  })
+  app.all('*', ...(inner as []), (c) => respond(c.req.raw, handler))
   return createAdaptorServer({ fetch: app.fetch, overrideGlobalObjects: false }) as Server
 }
+
+/** The handler is given the Request alone, as on a runtime that has no node:http beneath it. */
+const onWeb: Build = (guards, handler) => {
+  const inner = (request: Request) => respond(request, handler)
+  const guarded = guards.reduceRight((next, guard) => guard(next), inner)
+  async function fetch(request: Request) {
+    const response = await guarded(request)
+    response.headers.set(...CORS)
+    return response
+  }
+  return createAdaptorServer({ fetch, overrideGlobalObjects: false }) as Server
+}
+
+const onKoa: Build = (guards, handler) => {
+  const app = Object.assign(new Koa(), { silent: true }).use((ctx, next) => next(ctx.set(...CORS)))
+  for (const guard of guards) app.use(forKoa(guard))
+  app.use(async (ctx) => {
+    const json = ctx.method === 'POST' ? await readJson(ctx.req) : undefined
+    const { status = 200, headers = {}, body = 'ok' } = (await handler({ path: ctx.path, json })) ?? {}
+    Object.assign(ctx, { status, body }).set(headers)
+  })
+  return createServer(app.callback())
+}
+
+const onNest = (platform: string) => ({
+  name: `Nest on ${platform}`,
+  async serve(options: GuardOptions, handler: Handler, route?: GuardOptions) {
+    const inner = route ? [Guarded(route)] : []
+    async function handle(request, response) {
+      const { status = 200, headers, body = 'ok' } = (await handler({ path: request.url, json: request.body })) ?? {}
+      setHead(response, status, headers)
+      return typeof body === 'string' ? body : new StreamableFile(body)
+    }
+    const app = await nestApp(platform, {
+      imports: [StormlessModule.forRoot({ guard: options })],
+      routes: [[All('*'), ...inner, handle]],
+      setUp: (app) => setEarly(app, () => Object.fromEntries([CORS])),
+    })
+    const { url, server } = await serve(undefined, () => app.getHttpServer())
+    const module = app.get(StormlessModule)
+    return { url, server, snapshot: () => module.snapshot(), routeSnapshot: inner[0]?.snapshot }
+  },
+})
 
 const framework = (name: string, guard: (options?: GuardOptions) => unknown, build: Build) => ({
   name,
@@ -98,4 +150,7 @@ export const FRAMEWORKS = [
   framework('Express 5', nodeGuard, onExpress(express5)),
   framework('Fastify', fastifyGuard, onFastify),
   framework('Hono', honoGuard, onHono),
+  framework('Request => Response', webGuard, onWeb),
+  framework('Koa', nodeGuard, onKoa),
+  ...Object.keys(NEST_PLATFORMS).map(onNest),
 ]

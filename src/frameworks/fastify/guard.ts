@@ -19,7 +19,10 @@ type Hook = (request: FastifyRequest, reply: FastifyReply, done: () => void) => 
 export function guard(options?: GuardOptions): Guarding<Hook> {
   if (options && 'addHook' in options) throw notAPlugin()
   checkCalled('guard', options)
-  const core = new Guard(options)
+  return guardHook(new Guard(options))
+}
+
+export function guardHook(core: Guard): Guarding<Hook> {
   if (core.queue.limit < Infinity) followHandlers()
   return withSnapshot<Hook>(core, (request, reply, done) => {
     if (!request.raw) throw notAPlugin()

@@ -1,9 +1,9 @@
 import type { IncomingMessage, ServerResponse } from 'node:http'
-import { RetryError } from '../../failures/retry-error.ts'
 import { Guard, type Guarding, withSnapshot } from '../../guard/guard.ts'
 import type { GuardOptions } from '../../guard/options.ts'
 import { scopes } from '../../scope/context.ts'
 import { checkCalled } from '../mounting.ts'
+import { statusOfUncaught } from '../uncaught.ts'
 import { setHeaders } from './headers.ts'
 import { scopeOf } from './request-scope.ts'
 
@@ -23,7 +23,10 @@ type Middleware = (req: IncomingMessage, res: ServerResponse, next: () => unknow
  */
 export function guard(options?: GuardOptions): Guarding<Middleware> {
   checkCalled('guard', options)
-  const core = new Guard(options)
+  return guardMiddleware(new Guard(options))
+}
+
+export function guardMiddleware(core: Guard): Guarding<Middleware> {
   return withSnapshot<Middleware>(core, (req, res, next) => {
     const scope = scopeOf(core, req, res)
     if (!scope) return void next()
@@ -47,9 +50,8 @@ export function guard(options?: GuardOptions): Guarding<Middleware> {
 }
 
 function answerError(res: ServerResponse, error: unknown): void {
-  // A give-up has had its event. Anything else would vanish.
-  if (!(error instanceof RetryError)) console.error(error)
+  const status = statusOfUncaught(error)
   if (res.writableEnded) return
   if (res.headersSent) return void res.destroy()
-  res.writeHead(error instanceof RetryError ? error.statusCode : 500, { 'content-length': 0 }).end()
+  res.writeHead(status, { 'content-length': 0 }).end()
 }

@@ -1,0 +1,7 @@
+export { guard } from './frameworks/web/guard.ts'
+export { idempotency } from './frameworks/web/idempotency.ts'
+export { liftDeadline, requestSignal } from './guard/current.ts'
+export type { GuardSnapshot } from './guard/guard.ts'
+export type { GuardOptions } from './guard/options.ts'
+export type { IdempotencyOptions } from './idempotency/key-checker.ts'
+export type { KeyHandle, UnknownOutcome } from './idempotency/machine.ts'
