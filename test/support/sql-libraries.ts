@@ -5,7 +5,7 @@ import { drizzle } from 'drizzle-orm/node-postgres'
 import { pgTable, text } from 'drizzle-orm/pg-core'
 import { drizzle as drizzleOnPostgresJs } from 'drizzle-orm/postgres-js'
 import Knex from 'knex'
-import { CamelCasePlugin, Kysely, sql as kyselySql, ParseJSONResultsPlugin, PostgresDialect } from 'kysely'
+import * as kysely from 'kysely'
 import pg from 'pg'
 import postgresJs from 'postgres'
 
@@ -23,6 +23,19 @@ const onDrizzle = (db) => ({
   charge: (tx, name) => tx.insert(charges).values({ name }),
   nested: (tx, work) => tx.transaction(work),
 })
+
+function onKysely({ CamelCasePlugin, Kysely, ParseJSONResultsPlugin, PostgresDialect, sql }, url) {
+  const pool = poolAt(url).on('connect', (client) => client.on('error', ignore))
+  const plugins = [new CamelCasePlugin(), new ParseJSONResultsPlugin()]
+  const db = new Kysely({ dialect: new PostgresDialect({ pool }), plugins })
+  return {
+    db,
+    close: () => db.destroy(),
+    run: async (tx, statement) => (await sql.raw(statement).execute(tx)).rows,
+    charge: (tx, name) => tx.insertInto('charges').values({ name }).execute(),
+    nested: (tx, work) => tx.transaction().execute(work),
+  }
+}
 
 /** `run` gives a statement's rows, `charge` adds a row to the table `charges`, and `nested` opens an inner transaction. */
 export const sqlLibraries = {
@@ -47,18 +60,9 @@ export const sqlLibraries = {
       nested: (tx, work) => tx.transaction(work),
     }
   },
-  Kysely(url) {
-    const pool = poolAt(url).on('connect', (client) => client.on('error', ignore))
-    const plugins = [new CamelCasePlugin(), new ParseJSONResultsPlugin()]
-    const db = new Kysely({ dialect: new PostgresDialect({ pool }), plugins })
-    return {
-      db,
-      close: () => db.destroy(),
-      run: async (tx, statement) => (await kyselySql.raw(statement).execute(tx)).rows,
-      charge: (tx, name) => tx.insertInto('charges').values({ name }).execute(),
-      nested: (tx, work) => tx.transaction().execute(work),
-    }
-  },
+  Kysely: (url) => onKysely(kysely, url),
+  // It goes on sending a transaction's statements after the end. Only CI has the time for it.
+  ...(process.env.CI && { 'Kysely 0.27': async (url) => onKysely(await import('kysely27'), url) }),
   Drizzle: (url) => onDrizzle(drizzle(poolAt(url))),
   'Drizzle on postgres.js': (url) => onDrizzle(drizzleOnPostgresJs(postgresJs(url, { onnotice: ignore }))),
   async Prisma(url) {
