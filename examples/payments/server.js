@@ -1,11 +1,18 @@
 // Moves money between accounts exactly once for each Idempotency-Key, whatever crashes and however often it is sent.
+import { and, eq, gte, sql } from 'drizzle-orm'
+import { drizzle } from 'drizzle-orm/node-postgres'
+import { integer, pgTable, serial, text } from 'drizzle-orm/pg-core'
 import express from 'express'
 import pg from 'pg'
 import { guard, idempotency } from 'stormless/node'
 import { postgresStore } from 'stormless/stores'
 
-const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL }).on('error', console.error)
-await pool.query(`
+const accounts = pgTable('accounts', { name: text().primaryKey(), cents: integer().notNull() })
+const payments = pgTable('payments', { id: serial().primaryKey(), payer: text(), payee: text(), cents: integer() })
+
+const db = drizzle(new pg.Pool({ connectionString: process.env.DATABASE_URL }).on('error', console.error))
+// A stand-in for migrations.
+await db.execute(sql`
   CREATE TABLE IF NOT EXISTS accounts (name text PRIMARY KEY, cents integer NOT NULL);
   CREATE TABLE IF NOT EXISTS payments (id serial PRIMARY KEY, payer text, payee text, cents integer);
   INSERT INTO accounts VALUES ('buyer', 100000), ('shop', 0) ON CONFLICT DO NOTHING`)
@@ -17,26 +24,35 @@ function authenticate(req, res, next) {
   else res.sendStatus(401)
 }
 
+/** False if there is no such account, or it would be overdrawn. */
+async function addTo(tx, name, cents) {
+  const after = sql`${accounts.cents} + ${cents}`
+  const { rowCount } = await tx
+    .update(accounts)
+    .set({ cents: after })
+    .where(and(eq(accounts.name, name), gte(after, 0)))
+  return rowCount > 0
+}
+
 async function pay(req, res) {
   const { payee, cents } = req.body ?? {}
   if (!Number.isInteger(cents) || cents <= 0 || cents > 1e9) return res.status(400).json({ error: 'bad amount' })
+  if (typeof payee !== 'string') return res.status(400).json({ error: 'bad payee' })
 
-  // Any answer of 400 or above rolls all of this back.
-  const db = req.idempotency.transaction
-  const debit = 'UPDATE accounts SET cents = cents - $2 WHERE name = $1 AND cents >= $2'
-  if (!(await db.query(debit, [req.account, cents])).rowCount)
-    return res.status(402).json({ error: 'not enough money' })
-  const credit = 'UPDATE accounts SET cents = cents + $2 WHERE name = $1'
-  if (!(await db.query(credit, [payee, cents])).rowCount) return res.status(404).json({ error: 'no such payee' })
-  const record = 'INSERT INTO payments (payer, payee, cents) VALUES ($1, $2, $3) RETURNING *'
-  res.status(201).json((await db.query(record, [req.account, payee, cents])).rows[0])
+  // Drizzle's own transaction. Any answer of 400 or above rolls all of this back.
+  const tx = req.idempotency.transaction
+  if (!(await addTo(tx, req.account, -cents))) return res.status(402).json({ error: 'not enough money' })
+  if (!(await addTo(tx, payee, cents))) return res.status(404).json({ error: 'no such payee' })
+  const [payment] = await tx.insert(payments).values({ payer: req.account, payee, cents }).returning()
+  res.status(201).json(payment)
 }
 
 async function balance(req, res) {
-  res.json((await pool.query('SELECT * FROM accounts WHERE name = $1', [req.account])).rows[0])
+  const [account] = await db.select().from(accounts).where(eq(accounts.name, req.account))
+  res.json(account)
 }
 
-const keys = idempotency({ store: postgresStore(pool), scope: (req) => req.account, transaction: true })
+const keys = idempotency({ store: postgresStore(db), scope: (req) => req.account, transaction: true })
 
 const server = express()
   .use(guard(), authenticate, express.json())
