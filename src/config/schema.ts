@@ -62,13 +62,25 @@ const disabled = v.pipe(
   v.transform(() => false as const),
 )
 
-const health = v.strictObject({
-  path: v.pipe(v.string(), v.regex(/^\/[!"$-~]*$/, 'must start with / and be percent-encoded, such as /ready')),
-  intervalMs: v.optional(wholeNumber(10, DAY_MS), 1_000),
-})
+const health = v.pipe(
+  v.strictObject({
+    path: v.optional(
+      v.pipe(v.string(), v.regex(/^\/[!"$-~]*$/, 'must start with / and be percent-encoded, such as /ready')),
+    ),
+    grpc: v.optional(
+      v.union([
+        v.literal(true),
+        v.pipe(v.string(), v.regex(/^[!-~]{0,127}$/, 'must be the name of a service, such as shop.Orders')),
+      ]),
+    ),
+    intervalMs: v.optional(wholeNumber(10, DAY_MS), 1_000),
+  }),
+  v.check(({ path, grpc }) => (path === undefined) !== (grpc === undefined), 'needs either path or grpc'),
+)
 
-const upstream = v.strictObject({
+const upstreamFields = v.strictObject({
   servers: oneOrMore(server),
+  protocol: v.optional(v.picklist(['http1', 'http2']), 'http1'),
   concurrency: v.optional(numberBy(POLICY_RULES.concurrency)),
   adaptive: v.optional(boolean),
   budget: v.optional(v.union([disabled, numbersBy(BUDGET_RULES)])),
@@ -80,6 +92,14 @@ const upstream = v.strictObject({
   health: v.optional(health),
   tls: v.nullish(upstreamTls, {}),
 })
+
+const upstream = v.pipe(
+  upstreamFields,
+  v.check(
+    ({ health, protocol }) => health?.grpc === undefined || protocol === 'http2',
+    'needs protocol: http2 for health.grpc',
+  ),
+)
 
 const limits = v.strictObject({
   headerBytes: v.optional(wholeNumber(KIB, MIB), 16 * KIB),

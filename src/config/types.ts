@@ -29,7 +29,7 @@ export interface ListenerConfig extends Address {
   tls: KeyPair[]
   /** The oldest protocol accepted. Default TLSv1.2. */
   minTls: 'TLSv1.2' | 'TLSv1.3'
-  /** Offer HTTP/2 beside HTTP/1.1. It has no effect without `tls`. Default true. */
+  /** Serve HTTP/2 beside HTTP/1.1: without `tls`, to clients that begin with it, as gRPC's do. Default true. */
   http2: boolean
 }
 
@@ -70,6 +70,8 @@ export interface Log {
 export interface UpstreamConfig {
   /** At least one. */
   servers: ServerConfig[]
+  /** `http2` is for gRPC and other HTTP/2 services, with or without TLS. Default `http1`. */
+  protocol: 'http1' | 'http2'
   /** Requests in flight at once, divided among the workers and rounded up. */
   concurrency?: number
   /** Without `concurrency`, a limit is found under overload unless this is `false`. */
@@ -90,9 +92,12 @@ export interface UpstreamConfig {
   tls: UpstreamTls
 }
 
+/** Has either `path` or `grpc`. */
 export interface HealthConfig {
   /** A replica is ready while a GET of this gives 2xx or 3xx. It may have a query. */
-  path: string
+  path?: string
+  /** A replica is ready while `grpc.health.v1` says `SERVING` of this service or, for `true`, of the whole server. */
+  grpc?: true | string
   /** The time between checks, give or take a quarter. Default 1 000. */
   intervalMs: number
 }

@@ -49,6 +49,8 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
   /** `sentAt`, moved on by any pause. */
   #startedAt: number
   #heardAt: number
+  /** Of an answer that continues. The length of a stream says nothing of how fast its server is. */
+  #answeredAt: number | undefined
   #closed = false
   #scope: AttemptScope | undefined
   #controller: AbortController | undefined
@@ -145,6 +147,7 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
   }
 
   answer(value: T, meaning = SUCCESS): void {
+    if (meaning.continues) this.#answeredAt = this.#now
     this.#call.onAnswer(this, value, meaning)
     this.#close()
   }
@@ -217,7 +220,7 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
       batchItem.noteFailure(this.assignment.ticket, dependency.breaker)
       if (batchItem.isBad) health = 'neutral'
     }
-    dependency.learn(this.assignment, health, now - this.#startedAt, now, meaning)
+    dependency.learn(this.assignment, health, (this.#answeredAt ?? now) - this.#startedAt, now, meaning)
   }
 
   ownDeadline(forBody: boolean): number {

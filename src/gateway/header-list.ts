@@ -1,3 +1,4 @@
+import { constants } from 'node:http2'
 import { CONNECTION_HEADERS } from '../config/route-schema.ts'
 
 /** Names and values in turn, which keeps their order, case and repeats. */
@@ -35,17 +36,25 @@ export function withoutHeaders(list: readonly string[], drops: (name: string) =>
 }
 
 /** Clients read only the first value of these if they are joined. */
-const NEVER_JOINED = new Set(['set-cookie', 'www-authenticate'])
+const NEVER_JOINED = new Set(['cookie', 'set-cookie', 'www-authenticate'])
 
-/** One field for each name, since Node's HTTP/2 throws on many a header that is repeated. */
-export function joinRepeats(list: readonly string[]): Record<string, string[]> {
+/** Every header that Node's HTTP/2 allows only once is among those that it has a name for. */
+const STANDARD = new Set(
+  Object.entries(constants).flatMap(([key, name]) => (key.startsWith('HTTP2_HEADER_') ? name : [])),
+)
+
+/**
+ * One field for each name, since Node's HTTP/2 throws on many a header that is repeated. With `onlyStandard` others stay
+ * apart, as the values of gRPC's metadata must.
+ */
+export function joinRepeats(list: readonly string[], onlyStandard = false): Record<string, string[]> {
   const fields: Record<string, string[]> = Object.create(null)
   for (let index = 0; index < list.length; index += 2) {
     const name = lowerName(list[index] as string)
     const value = list[index + 1] as string
     const earlier = fields[name]
     if (!earlier) fields[name] = [value]
-    else if (NEVER_JOINED.has(name)) earlier.push(value)
+    else if (NEVER_JOINED.has(name) || (onlyStandard && !STANDARD.has(name))) earlier.push(value)
     else if (earlier[0] !== value) earlier[0] += `, ${value}`
   }
   return fields

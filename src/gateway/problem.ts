@@ -29,6 +29,7 @@ export const SLOW_CLIENT = badRequest(408, 'The request did not arrive in time.'
 export const BODY_TOO_LARGE = badRequest(413, 'The request body is larger than this route allows.')
 export const HEADERS_TOO_LARGE = badRequest(431, 'The request headers are too large.')
 export const UNKNOWN_CODING = badRequest(501, 'The only transfer coding supported is chunked.')
+export const NO_GRPC_KEYS = badRequest(501, 'The gateway cannot keep idempotency keys for gRPC calls.')
 export const NO_ROUTE = problem(404, 'destination_not_found', 'No route matches this request.')
 export const NO_TOKEN = problem(404, 'destination_not_found', 'There is no such ACME token.')
 export const READ_ONLY = { ...badRequest(405, 'An ACME token can only be read.'), headers: ['allow', 'GET, HEAD'] }
@@ -48,6 +49,7 @@ const BY_CODE: [RegExp, Problem][] = [
   [/^(ERR_SSL_|EPROTO$)/, problem(502, 'tls_protocol_error', 'The TLS handshake with the upstream failed.')],
   [/CERT|SIGNATURE/, problem(502, 'tls_certificate_error', "The upstream's certificate was not accepted.")],
   [/^ERR_BAD_RESPONSE$/, BAD_ANSWER],
+  [/^ERR_NOT_HTTP2$/, problem(502, 'http_protocol_error', 'The upstream does not speak HTTP/2.')],
 ]
 
 const comeBackIn = (ms: number) => [RETRY_AFTER, String(Math.max(1, Math.ceil(ms / 1000)))]
@@ -80,8 +82,11 @@ export function callProblem(cause: unknown, { reason, outcome, failure }: CallEn
   return { ...DOWN, reason, outcome, headers: retryAfter }
 }
 
-export function renderProblem({ status, error, detail, reason, outcome, headers = [] }: Problem) {
+export const proxyStatus = ({ error }: Problem) => ({ 'proxy-status': `stormless; error=${error}` })
+
+export function renderProblem(problem: Problem) {
+  const { status, detail, reason, outcome, headers = [] } = problem
   const members = { title: STATUS_CODES[status], status, detail, reason, outcome }
-  const answer = problemResponse(members, { 'proxy-status': `stormless; error=${error}` })
+  const answer = problemResponse(members, proxyStatus(problem))
   return { headers: [...Object.entries(answer.headers).flat(), ...headers], body: Buffer.from(answer.body) }
 }

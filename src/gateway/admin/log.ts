@@ -73,6 +73,7 @@ export function logAccess(log: Logger, access: Access, traceId: string | undefin
     upstream,
     replica,
     status,
+    grpcStatus: access.grpcStatus,
     bytes,
     complete,
     attempts,

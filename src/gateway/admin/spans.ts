@@ -1,5 +1,6 @@
 import { type Attributes, propagation, ROOT_CONTEXT, type Span, SpanKind, trace } from '@opentelemetry/api'
 import { NodeSDK, resources } from '@opentelemetry/sdk-node'
+import { httpStatusOf } from '../../failures/grpc-status.ts'
 import { within } from '../../idempotency/within.ts'
 import { attemptOutcome, endSpan, methodAttributes, serverAttributes, spanNameOf } from '../../telemetry/otel-spans.ts'
 import { withoutHeaders } from '../header-list.ts'
@@ -53,14 +54,16 @@ export class Spans {
   }
 
   /** Gives the trace's id. */
-  end({ request, route, upstream, status, attempts, reason, error, durationMs }: Access): string {
+  end({ request, route, upstream, status, grpcStatus, attempts, reason, error, durationMs }: Access): string {
     const now = performance.now()
     const span = this.#spanOf(request, now - durationMs)
-    const failure = status >= 500 ? (error ?? String(status)) : status < 400 ? error : undefined
+    const meant = grpcStatus ? httpStatusOf(grpcStatus) : status
+    const failure = meant >= 500 ? (error ?? String(meant)) : meant < 400 ? error : undefined
     if (route !== undefined) span.updateName(`${spanNameOf(request.method)} ${route}`)
     span.setAttributes({
       'http.route': route,
       'http.response.status_code': status || undefined,
+      'rpc.grpc.status_code': grpcStatus,
       'error.type': failure,
       'stormless.name': upstream,
       'stormless.attempts': attempts,

@@ -1,5 +1,6 @@
 // What a serving process counts. It is on every request's path, so it only adds to plain numbers.
 import type { CallReport } from '../../engine/events.ts'
+import { httpStatusOf } from '../../failures/grpc-status.ts'
 import {
   type CallCounts,
   countCauses,
@@ -94,11 +95,18 @@ export function countEnd(counts: UpstreamCounts, call: CallReport): void {
   }
 }
 
-export function countAccess(tally: Tally, { route = '', upstream, status, complete, error }: Access): void {
+export function countAccess(tally: Tally, access: Access): void {
+  const { route = '', upstream, replica, status, grpcStatus, bytes, complete, error } = access
+  const meant = grpcStatus ? httpStatusOf(grpcStatus) : status
   const counts = entryOf(tally.routes, route, emptyRoute)
   // RFC 9110 has a client treat a status past 599 as a 5xx.
-  const place = status === 429 ? STATUS_LABELS.length - 1 : Math.min(5, Math.floor(status / 100))
+  const place = meant === 429 ? STATUS_LABELS.length - 1 : Math.min(5, Math.floor(meant / 100))
   ;(counts.statuses[place] as number)++
+  if (upstream && replica && complete && grpcStatus && meant >= 500 && bytes > 0) {
+    // Its call was counted as a success when the first message came.
+    countsOf(tally, upstream).cut++
+    entryOf(countsOf(tally, upstream).servers, replica, emptyServer).failures++
+  }
   if (status === 0 || complete) return
   counts.broken++
   // A client that leaves gives no error, and a 5xx has been counted as a failure already.

@@ -20,14 +20,14 @@ export function forward(exchange: Exchange, recipient: Recipient = exchange.repl
 function startCall(exchange: Exchange, recipient: Recipient, nonce: string | undefined): void {
   const { request, plan, target: path, headers, upload, receivedAt } = exchange
   const { route, settings, upstream } = plan
-  const { method, header, trusted } = request
+  const { method, header, trusted, isGrpc } = request
   const watcher = plan.onCall?.({ request, upstream: route.upstream as string, upload })
   const transport: Transport = (attempt, sender) => {
     const endpoint = attempt.replica as Endpoint
     exchange.replica = endpoint.name
     let sent = watcher?.onAttempt(endpoint.name, headers) ?? headers
     if (nonce) sent = [...sent, REQUEST_NONCE, addressedTo(exchange.host || endpoint.host, nonce)]
-    return new UpstreamRequest(sent === headers ? exchange : { ...exchange, headers: sent }, endpoint, sender)
+    return new UpstreamRequest(sent === headers ? exchange : { ...exchange, headers: sent }, attempt, sender)
   }
   const key = route.idempotency === 'upstream' ? findHeader(headers, IDEMPOTENCY_KEY) : undefined
   const proxied = {
@@ -38,6 +38,7 @@ function startCall(exchange: Exchange, recipient: Recipient, nonce: string | und
     path,
     header,
     trusted,
+    isGrpc,
     key,
     receivedAt,
     upload,

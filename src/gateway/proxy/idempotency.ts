@@ -7,7 +7,7 @@ import type { ReplyHeaders } from '../../idempotency/record.ts'
 import { problem, type WholeResponse } from '../../idempotency/reply.ts'
 import type { Store } from '../../idempotency/store.ts'
 import { type HeaderList, lowerName, withoutHeaders } from '../header-list.ts'
-import type { Problem } from '../problem.ts'
+import { NO_GRPC_KEYS, type Problem } from '../problem.ts'
 import type { Head } from '../routing/response-headers.ts'
 import type { Reply } from '../server/reply.ts'
 import type { Exchange } from './exchange.ts'
@@ -26,6 +26,8 @@ export function keyedProxy(config: StoredIdempotency, store: Store, busy: Set<Pr
 
   async function keyed(exchange: Exchange, keyHeader: string | undefined) {
     const { request, reply, upload } = exchange
+    // A record has no place for trailers, and would take a failed call for a success.
+    if (request.isGrpc) return reply.fail(NO_GRPC_KEYS)
     const credentials = callerHeaders.map((name) => request.header(name))
     if (keyHeader !== undefined && !credentials.every(Boolean)) return send(reply, problem('caller-missing'), false)
 

@@ -48,13 +48,11 @@ export const routeSafety = (route: RoutePolicy, method: string, hasKey: boolean)
   requestSafety(method, hasKey && route.idempotency === 'upstream', route.idempotent)
 
 /** What an upstream's answer means on this route. */
-export function meaningOnRoute(
-  { retryOn }: RoutePolicy,
-  status: number,
-  header: HeaderReader,
-  safety: Safety,
-): Meaning {
-  const usual = meaningOfStatus(status, header, safety === 'keyed')
+export const meaningOnRoute = (route: RoutePolicy, status: number, header: HeaderReader, safety: Safety): Meaning =>
+  underRetryOn(route, meaningOfStatus(status, header, safety === 'keyed'), header)
+
+export function underRetryOn({ retryOn }: RoutePolicy, usual: Meaning, header: HeaderReader): Meaning {
+  const { status = 0 } = usual
   if (!retryOn || status < 400 || usual.failure?.kind === 'running') return usual
   if (!retryOn.includes(status)) return { status, fault: usual.fault }
   // A 404 may be worth asking another server about, but says nothing against this one.

@@ -5,10 +5,11 @@ import type { Dependency } from '../../engine/dependency.ts'
 import type { CallReport } from '../../engine/events.ts'
 import type { Settings } from '../../engine/options.ts'
 import type { Affinity } from '../../engine/replica.ts'
-import type { Attempt, CallEnd, Work } from '../../engine/work.ts'
+import type { Attempt, CallEnd, Meaning, Work } from '../../engine/work.ts'
 import { invitesRetry, writeVerdict } from '../../failures/advice.ts'
 import { classifyError } from '../../failures/classify-error.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
+import { writeGrpcVerdict } from '../../http/grpc-trailers.ts'
 import { REQUEST_TIMEOUT } from '../../http/headers.ts'
 import { timeoutAliases } from '../../http/incoming.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
@@ -20,6 +21,7 @@ import { callProblem, connectionProblem, MALFORMED, NO_ANSWER, type Problem } fr
 import type { Head } from '../routing/response-headers.ts'
 import type { Upload } from '../server/upload.ts'
 import { CallerScope } from './caller-scope.ts'
+import { ContinuingAnswer, endingOf, meaningOfEnding } from './grpc-answer.ts'
 import { isRetried, meaningOnRoute, routeSafety } from './policy.ts'
 import type { Recipient, Source } from './recipient.ts'
 import { INVALID_REQUEST, type Outbound, type Sender, type Transport } from './transport.ts'
@@ -34,6 +36,7 @@ export interface ProxiedRequest {
   readonly header: HeaderReader
   /** It comes from one of `trustedProxies`. */
   readonly trusted: boolean
+  readonly isGrpc?: boolean
   /** Its idempotency key, if the upstream honours keys. */
   readonly key: string | undefined
   readonly receivedAt: number
@@ -60,6 +63,9 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   #outbound: Outbound | undefined
   /** Set while the upstream is still working on an attempt that the call has given up, which keeps its slot. */
   #lingering: { readonly timer: Timer; readonly permit: Permit | undefined } | undefined
+  /** Of the latest answer. */
+  #meaning: Meaning | undefined
+  #continuing: ContinuingAnswer | undefined
   #retriesUntil = Infinity
   #isExcluded = false
   #settled = false
@@ -136,8 +142,8 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   onHead(head: Head): void {
     const outbound = this.#outbound as Outbound
     if (this.#attempt.abandoned) return this.#stopLingering() ? outbound.deliver(this.#recipient) : outbound.discard()
-    const header = (name: string) => findHeader(head.headers, name)
-    const meaning = meaningOnRoute(this.#request.route, head.status, header, this.safety)
+    const meaning = this.#meaningOf(head)
+    this.#meaning = meaning
     if (meaning.failure) this.#holdUpload()
     this.#attempt.answer(outbound, meaning)
   }
@@ -179,8 +185,13 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   resolve(outbound: Outbound, end: CallEnd): void {
     this.#settle(end, outbound.isFlushed && end.attempts === 1)
     const head = outbound.head as Head
-    if (invitesRetry(head.status)) head.headers = this.#withVerdict(head.headers)
-    outbound.deliver(this.#recipient)
+    const { status = head.status, continues } = this.#meaning as Meaning
+    if (invitesRetry(status)) {
+      if (head.trailers && this.#request.isGrpc) head.trailers = this.#withVerdict(head.trailers)
+      else head.headers = this.#withVerdict(head.headers)
+    }
+    if (continues) this.#continuing = new ContinuingAnswer(this.#recipient, this.#request.route, this.#attempt)
+    outbound.deliver(this.#continuing ?? this.#recipient)
   }
 
   reject(error: unknown, end: CallEnd): void {
@@ -198,15 +209,29 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
 
   cancel(): void {
     this.requester.isDeserted = true
+    this.#continuing?.finish({})
     if (!this.#settled) this.call.cancel(undefined)
     else if (!this.#lingering) this.#outbound?.abort()
+  }
+
+  #meaningOf(head: Head): Meaning {
+    const { route, dependency, isGrpc } = this.#request
+    const { status, headers } = head
+    if (!isGrpc || status !== 200)
+      return meaningOnRoute(route, status, (name) => findHeader(headers, name), this.safety)
+    const ending = endingOf(head)
+    if (ending) return meaningOfEnding(route, ending)
+    // A probe cannot wait for the end of a stream that may last for hours.
+    return { status, continues: !dependency.isDown && !this.#attempt.replica?.isOut }
   }
 
   #timeToTell({ allowedMs }: Attempt<Outbound>): number {
     // An answer that is wanted past the deadline must not be cut at it.
     if (this.#recipient.overdue) return Infinity
-    // During an upload the route's deadline has not started yet, so only the caller's can be told.
-    return this.#uploading ? this.#caller.deadlineOn(this.#caller.clock) - this.#now : allowedMs
+    // During an upload the route's deadline has not started yet, so only the caller's can be told. And that deadline is
+    // for an answer to begin, where gRPC's would cut a stream that has.
+    const isCallers = this.#uploading || this.#request.isGrpc
+    return isCallers ? this.#caller.deadlineOn(this.#caller.clock) - this.#now : allowedMs
   }
 
   /** A caller that leaves, or allows little time, must not get more work into the upstream than its limit allows. */
@@ -241,7 +266,8 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   }
 
   #withVerdict(headers: readonly string[]): HeaderList {
-    const advice = writeVerdict(this.#caller.verdict, (name) => findHeader(headers, name))
+    const write = this.#request.isGrpc ? writeGrpcVerdict : writeVerdict
+    const advice = write(this.#caller.verdict, (name) => findHeader(headers, name))
     return [...withoutHeaders(headers, (name) => Object.hasOwn(advice, name)), ...Object.entries(advice).flat()]
   }
 }

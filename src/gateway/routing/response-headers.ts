@@ -14,6 +14,8 @@ export interface Head {
   readonly length?: number
   /** The `Trailer` header. */
   readonly trailer?: string
+  /** Set once the response has ended, which one with no body may have done already. */
+  trailers?: HeaderList
 }
 
 const ADDED_TO = new Set([101, 200, 201, 204, 206, 301, 302, 303, 304, 307, 308])
@@ -23,7 +25,7 @@ const PRINTABLE = /^[ -~]*$/
 export const isBodiless = (status: number) => status === 204 || status === 304
 
 /** Reads an upstream's head, leaving out what belongs to its connection. */
-export function readHead({ status, reason, fields, length, connection }: RawHead): Head {
+export function readHead({ status, reason, fields, length, connection, trailers }: RawHead): Head {
   const ownHop = namedInConnection(connection)
   const headers: HeaderList = []
   let trailer: string | undefined
@@ -35,7 +37,7 @@ export function readHead({ status, reason, fields, length, connection }: RawHead
     else if (name === 'trailer') trailer = value
   }
   const statusText = reason && PRINTABLE.test(reason) ? reason : undefined
-  return { status, statusText, headers, length: isBodiless(status) ? undefined : length, trailer }
+  return { status, statusText, headers, length: isBodiless(status) ? undefined : length, trailer, trailers }
 }
 
 /** Gives the headers for a response of the route, leaving those of `head` as they are. */

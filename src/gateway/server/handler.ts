@@ -19,6 +19,8 @@ export interface Access {
   readonly replica: string | undefined
   /** 0 if the connection closed before a response began. */
   readonly status: number
+  /** The code that a gRPC call ended with. */
+  readonly grpcStatus?: number
   /** Of the response's body. */
   readonly bytes: number
   /** False if the response was broken off, or the client left. */
@@ -79,6 +81,7 @@ export function handle(entrance: Entrance, message: ClientRequest, response: Cli
       upstream: plan?.route.upstream,
       replica: exchange?.replica,
       status: reply.status,
+      grpcStatus: reply.grpcStatus,
       bytes: reply.bytes,
       complete: reply.complete,
       attempts: exchange?.call?.attempts ?? 0,

@@ -3,6 +3,7 @@ import type { IncomingMessage } from 'node:http'
 import type { Http2ServerRequest } from 'node:http2'
 import { normalisePath } from '../../config/path.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
+import { isGrpcType } from '../grpc.ts'
 import { BAD_HOST, BAD_PATH, type Problem, UNKNOWN_CODING } from '../problem.ts'
 import type { TrustedProxies } from './proxies.ts'
 
@@ -28,6 +29,7 @@ export class Inbound {
   readonly peer: string
   /** The peer is one of `trustedProxies`. */
   readonly trusted: boolean
+  readonly isGrpc: boolean
   /** Why the request cannot be routed. */
   readonly fault: Problem | undefined
   readonly header: HeaderReader
@@ -54,6 +56,7 @@ export class Inbound {
     this.host = absolute?.[1] ?? ('stream' in message ? message.authority : headers.host) ?? ''
     this.peer = socket.remoteAddress ?? ''
     this.trusted = proxies.hasPeer(socket, this.peer)
+    this.isGrpc = 'stream' in message && isGrpcType(headers['content-type'])
     this.#proxies = proxies
     this.header = (name) => {
       const value = headers[name]

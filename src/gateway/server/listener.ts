@@ -11,6 +11,7 @@ import type { AddressInfo, Socket } from 'node:net'
 import type { TLSSocket } from 'node:tls'
 import { formatAddress } from '../../config/address.ts'
 import type { Limits, ListenerConfig } from '../../config/types.ts'
+import { GRPC_TYPE, isGrpcType, problemTrailers } from '../grpc.ts'
 import { joinRepeats } from '../header-list.ts'
 import { HEADERS_TOO_LARGE, MALFORMED, renderProblem, SLOW_CLIENT } from '../problem.ts'
 import type { Certificates } from './certificates.ts'
@@ -33,6 +34,9 @@ export interface Census {
 /** Requests that one connection may have open: HTTP/2 streams, or pipelined requests. */
 const MAX_AT_ONCE = 128
 const CHECK_EVERY_MS = 250
+/** In MB. Node resets new streams while a connection has more than this to send, as one with slow readers may. */
+const SESSION_MEMORY = 128
+const HTTP2_PREFACE = Buffer.from('PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n')
 const BACKLOG = 4096
 
 /** Node stops parsing at any `Upgrade`, body or not. Only a WebSocket's is taken up, and others are plain requests. */
@@ -165,8 +169,13 @@ export class ListeningServer implements Entrance {
     })
   }
 
-  #onClientError(error: Error & { code?: string; rawPacket?: Buffer }, socket: Socket): void {
+  #onClientError(error: ParseError, socket: Socket): void {
     if (this.#replaced.has(socket)) return
+    if (this.scheme === 'http' && this.#setup.config.http2 && takeForHttp2(error, socket)) {
+      this.#replaced.add(socket)
+      this.#http1.delete(socket)
+      return this.#serveHttp2(socket)
+    }
     const mendable = error.code === 'HPE_INVALID_URL' && !isAnswering(socket)
     const standIn = mendable && RawTargetSocket.of(socket, error.rawPacket)
     if (!standIn) return refuse(error, socket)
@@ -199,15 +208,20 @@ export class ListeningServer implements Entrance {
     })
   }
 
-  #serveHttp2(socket: TLSSocket): void {
+  #serveHttp2(socket: Socket): void {
     const { headerBytes, keepAliveMs } = this.#setup.limits
     // HTTP/2 counts 32 bytes more for each field, and each cookie is one. So its own limits are set out of the way.
     const server = createHttp2Server({
       maxHeaderListPairs: headerBytes,
+      maxSessionMemory: SESSION_MEMORY,
       settings: { maxConcurrentStreams: MAX_AT_ONCE, maxHeaderListSize: 10 * headerBytes },
     })
     const onRequest = (message: Http2ServerRequest, response: Http2ServerResponse) => {
       if (sizeOf(message) <= headerBytes) return handle(this, message, response)
+      if (isGrpcType(message.headers['content-type'])) {
+        const fields = joinRepeats(['content-type', GRPC_TYPE, ...problemTrailers(HEADERS_TOO_LARGE)])
+        return void (message.stream.closed || message.stream.respond(fields, { endStream: true }))
+      }
       const { headers, body } = renderProblem(HEADERS_TOO_LARGE)
       response.writeHead(HEADERS_TOO_LARGE.status, joinRepeats(headers)).end(body)
     }
@@ -221,6 +235,23 @@ export class ListeningServer implements Entrance {
     socket.on('finish', () => setTimeout(() => socket.destroy(), LINGER_MS).unref())
     server.emit('connection', socket)
   }
+}
+
+type ParseError = NodeJS.ErrnoException & { rawPacket?: Buffer; bytesParsed?: number }
+
+/**
+ * Without TLS, an HTTP/2 client begins with a preface at which the HTTP/1.1 parser stops. If that is what happened, this
+ * takes the connection from the parser, and puts back what was read. Other connections pay nothing for it.
+ */
+function takeForHttp2({ code, rawPacket, bytesParsed }: ParseError, socket: Socket): boolean {
+  const rest = code === 'HPE_PAUSED_H2_UPGRADE' && rawPacket?.subarray(bytesParsed)
+  if (!rest || socket.bytesRead !== HTTP2_PREFACE.length + rest.length) return false
+  // A listener for data makes the parser let go.
+  socket.on('data', () => {}).pause()
+  for (const event of ['data', 'end', 'drain', 'timeout']) socket.removeAllListeners(event)
+  socket.unshift(Buffer.concat([HTTP2_PREFACE, rest]))
+  socket.allowHalfOpen = false
+  return true
 }
 
 function track<T extends EventEmitter>(open: Set<T>, item: T): T {

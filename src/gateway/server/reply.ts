@@ -1,8 +1,9 @@
 import type { ServerResponse } from 'node:http'
-import type { Http2ServerResponse } from 'node:http2'
+import type { Http2ServerResponse, ServerHttp2Stream } from 'node:http2'
 import type { Duplex } from 'node:stream'
 import type { Route } from '../../config/types.ts'
 import { giveBack } from '../blocks.ts'
+import { GRPC_TYPE, grpcCodeIn, problemTrailers } from '../grpc.ts'
 import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from '../header-list.ts'
 import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem, SLOW_CLIENT } from '../problem.ts'
 import type { Recipient, Source } from '../proxy/recipient.ts'
@@ -30,6 +31,8 @@ export class Reply implements Recipient {
   source: Source | undefined
   /** 0 until it has begun. */
   status = 0
+  /** Of a gRPC call that has ended. */
+  grpcStatus: number | undefined
   /** Of the body. */
   bytes = 0
   problem: Problem | undefined
@@ -69,6 +72,7 @@ export class Reply implements Recipient {
 
   begin(head: Head): void {
     if (!this.#writeHead(head, true)) return
+    if (this.grpcStatus !== undefined) return this.#finish()
     // Most bodies arrive with their head, and are over before they need a timer.
     process.nextTick(Reply.#stream, this)
   }
@@ -84,8 +88,11 @@ export class Reply implements Recipient {
 
   end(trailers?: HeaderList): void {
     if (this.#over) return
+    const { isGrpc } = this.#request
     // HTTP/2 throws on a connection's fields, where nothing can catch it.
-    if (trailers) this.#response.addTrailers(joinRepeats(withoutHeaders(trailers, (name) => HOP_HEADERS.has(name))))
+    const kept = trailers && withoutHeaders(trailers, (name) => HOP_HEADERS.has(name))
+    if (kept) this.#response.addTrailers(joinRepeats(kept, isGrpc))
+    if (kept && isGrpc) this.grpcStatus = grpcCodeIn(kept)
     this.#finish()
   }
 
@@ -100,7 +107,8 @@ export class Reply implements Recipient {
   fail(problem: Problem): void {
     if (this.#over) return
     this.problem = problem
-    if (this.status === 0) {
+    if (this.#request.isGrpc) this.#failCall(problemTrailers(problem))
+    else if (this.status === 0) {
       const { headers, body } = renderProblem(problem)
       this.send(problem.status, headers, body)
     } else this.drop()
@@ -138,14 +146,15 @@ export class Reply implements Recipient {
 
   #writeHead(head: Head, fromUpstream: boolean): boolean {
     if (this.#over) return false
-    const { message, method } = this.#request
+    const { message, method, isGrpc } = this.#request
     const { status, length, trailer } = head
     const headers = this.#plan?.responseHeaders(this.#request, head, fromUpstream) ?? [...head.headers]
     // Last, or Node would encode the bytes of a Content-Disposition after it again.
     if (length !== undefined) headers.push('content-length', String(length))
     else if (trailer && hasBody(method, status) && !this.#unchunked) headers.push('trailer', trailer)
     try {
-      if ('stream' in message) this.#response.writeHead(status, joinRepeats(headers))
+      if ('stream' in message && isGrpc) this.#respondToCall(message.stream, status, headers)
+      else if ('stream' in message) this.#response.writeHead(status, joinRepeats(headers))
       else {
         if (length === undefined && this.#unchunked) this.#response.useChunkedEncodingByDefault = false
         if (this.#server.draining) this.#response.shouldKeepAlive = false
@@ -158,6 +167,23 @@ export class Reply implements Recipient {
     this.status = status
     this.#length = length
     return true
+  }
+
+  /** A head that has the call's status must also end the stream. */
+  #respondToCall(stream: ServerHttp2Stream, status: number, headers: HeaderList): void {
+    const code = grpcCodeIn(headers)
+    const fields = Object.assign(joinRepeats(headers, true), { ':status': status })
+    if (!stream.closed) stream.respond(fields, code === undefined ? { waitForTrailers: true } : { endStream: true })
+    this.grpcStatus = code
+  }
+
+  /** A gRPC call can be told why it failed at any point. */
+  #failCall(trailers: HeaderList): void {
+    if (this.status > 0) {
+      this.end(trailers)
+      this.complete = false
+    } else if (this.#writeHead({ status: 200, headers: ['content-type', GRPC_TYPE, ...trailers] }, false))
+      this.#finish()
   }
 
   /** HTTP/2 is stricter than the upstream's HTTP/1.1, about a status over 599 for one. */
@@ -183,7 +209,7 @@ export class Reply implements Recipient {
   static #stream(reply: Reply): void {
     if (reply.#over) return
     // An event stream's client waits for the head. `flushHeaders` would send it as UTF-8.
-    if (reply.bytes === 0) reply.#response.write('', 'latin1')
+    if (reply.bytes === 0 && !reply.#request.isGrpc) reply.#response.write('', 'latin1')
     reply.#watch()
     reply.#response.on('drain', () => {
       reply.touch()
@@ -194,7 +220,9 @@ export class Reply implements Recipient {
   #watch(): void {
     this.#idle ??= new Idle(this.#plan?.route.idleMs ?? DEFAULT_IDLE_MS, () => {
       // What is still to be written is waiting for the client.
-      this.problem ??= this.#response.writableLength > 0 ? SLOW_CLIENT : NO_ANSWER
+      const isUnread = this.#response.writableLength > 0
+      if (this.#request.isGrpc && !isUnread && !this.#over) return this.fail(NO_ANSWER)
+      this.problem ??= isUnread ? SLOW_CLIENT : NO_ANSWER
       this.complete = false
       this.drop()
     }).start()

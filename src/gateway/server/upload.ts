@@ -77,6 +77,8 @@ export class Upload {
     this.#keeping = (this.length ?? 0) <= room.eachBytes
     this.#buffers = route.bufferRequests
     this.#idle = new Idle(route.idleMs, () => {
+      // A response that has begun watches both directions, and either may be silent while the other moves.
+      if (reply.status) return
       if (this.#message.readableEnded || this.#message.isPaused())
         this.#sink?.destroy(timedOut('The upstream stopped reading the request'))
       else reply.fail(SLOW_CLIENT)

@@ -2,11 +2,10 @@ import type { OnReadOpts, Socket } from 'node:net'
 import type { Duplex, Readable } from 'node:stream'
 import { borrow } from '../blocks.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
-import { INVALID_REQUEST } from '../proxy/transport.ts'
-import { formatRequestHead, type OutgoingRequest, writeRequest } from './request-writer.ts'
-import { badResponse, type ParserListener, type RawHead, ResponseParser } from './response-parser.ts'
+import { formatRequestHead, invalidRequest, type OutgoingRequest, writeRequest } from './request-writer.ts'
+import { badResponse, type Http1Head, type ParserListener, type RawHead, ResponseParser } from './response-parser.ts'
 
-/** Hears how one request goes. `onUpgrade`, `onComplete` or `onError` is the last call, unless it aborts first. */
+/** Hears how one request goes. `onUpgrade`, `onComplete`, `onError` or `onRefused` is the last call, unless it aborts first. */
 export interface ResponseHandler {
   /** The request is about to leave. */
   onConnect(): void
@@ -16,6 +15,18 @@ export interface ResponseHandler {
   onData(chunk: Buffer): boolean
   onComplete(trailers: HeaderList): void
   onError(error: Error): void
+  /** The server says that it has not acted on the request, and will not. Only HTTP/2 can say so. */
+  onRefused(error: Error): void
+}
+
+/** What takes one request to a server: an HTTP/1.1 connection, or an HTTP/2 stream. */
+export interface Carrier {
+  /** The whole request is with the kernel. An answer can come before that. */
+  readonly isFlushed: boolean
+  send(request: OutgoingRequest, handler: ResponseHandler): void
+  resume(): void
+  /** Calls no one. Whatever it has not sent yet, it never will. */
+  destroy(): void
 }
 
 /** Where a connection comes from, and goes back to. */
@@ -35,7 +46,7 @@ const MAX_PAUSE_MS = 50
 const closedEarly = () => Object.assign(new Error('The upstream closed the connection'), { code: 'ECONNRESET' })
 
 /** One HTTP/1.1 connection to an upstream, which carries one request at a time. */
-export class Connection implements ParserListener {
+export class Connection implements Carrier, ParserListener {
   /** Responses that it has carried to their end. */
   answered = 0
   /** The next request is its last. */
@@ -44,7 +55,7 @@ export class Connection implements ParserListener {
   #socket: Socket | undefined
   #handler: ResponseHandler | undefined
   #parser: ResponseParser | undefined
-  #head: RawHead | undefined
+  #head: Http1Head | undefined
   #stream: Readable | undefined
   #asksUpgrade = false
   #upgraded = false
@@ -55,7 +66,6 @@ export class Connection implements ParserListener {
     this.#owner = owner
   }
 
-  /** The whole request is with the kernel. An answer can come before that. */
   get isFlushed(): boolean {
     return this.#written && this.#socket?.writableLength === 0
   }
@@ -70,7 +80,7 @@ export class Connection implements ParserListener {
     this.#written = false
     this.#stream = body && !Buffer.isBuffer(body) ? body.on('error', this.#fail) : undefined
     const head = formatRequestHead(request, this.isLast)
-    if (!head) return this.#fail(Object.assign(new Error('The request is not valid HTTP'), { code: INVALID_REQUEST }))
+    if (!head) return this.#fail(invalidRequest())
     const write = () => {
       handler.onConnect()
       if (this.#handler) writeRequest(this.#socket as Socket, head, request, this.#onWritten)
@@ -88,14 +98,13 @@ export class Connection implements ParserListener {
     this.#socket?.resume()
   }
 
-  /** Calls no one. Whatever it has not sent yet, it never will. */
   destroy(): void {
     this.#handler = this.#parser = undefined
     this.#stream?.destroy()
     this.#socket?.destroy()
   }
 
-  onHead(head: RawHead): void {
+  onHead(head: Http1Head): void {
     this.#head = head
     if (head.status !== 101) this.#handler?.onHead(head)
     else if (!this.#asksUpgrade) throw badResponse('it switches protocols unasked')
@@ -130,7 +139,7 @@ export class Connection implements ParserListener {
   #complete(rest?: Buffer): void {
     const handler = this.#handler
     if (!handler) return
-    const head = this.#head as RawHead
+    const head = this.#head as Http1Head
     const socket = this.#socket as Socket
     const { trailers } = this.#parser as ResponseParser
     this.#handler = this.#parser = undefined

@@ -2,13 +2,17 @@ import { connect as connectTcp, isIP, type OnReadOpts, type Socket } from 'node:
 import { type ConnectionOptions, connect as connectTls } from 'node:tls'
 import { systemClock } from '../../base/clock.ts'
 import { Timer } from '../../base/timer.ts'
+import type { UpstreamConfig } from '../../config/types.ts'
 import { Replica } from '../../engine/replica.ts'
 import { timedOut } from '../problem.ts'
-import { Connection, type ConnectionOwner } from './connection.ts'
+import { type Carrier, Connection, type ConnectionOwner } from './connection.ts'
+import { Http2Pool, type Http2Server } from './http2-pool.ts'
+import { Http2Stream } from './http2-stream.ts'
 import { Pool } from './pool.ts'
 
 /** How an upstream's servers are reached. It is read at each use, so a reload can change it. */
 export interface Dialling {
+  readonly protocol: UpstreamConfig['protocol']
   readonly tls: ConnectionOptions
   readonly connectTimeoutMs: number
   readonly keepAliveMs: number
@@ -17,7 +21,7 @@ export interface Dialling {
 const TCP_KEEP_ALIVE_MS = 60_000
 
 /** One address of one server. */
-export class Endpoint extends Replica implements ConnectionOwner {
+export class Endpoint extends Replica implements ConnectionOwner, Http2Server {
   /** The `Host` that the server's URL implies. */
   readonly host: string
   readonly #dialling: Dialling
@@ -26,6 +30,7 @@ export class Endpoint extends Replica implements ConnectionOwner {
   readonly #secureName: string | undefined
   #session: Buffer | undefined
   readonly #pool: Pool<Connection>
+  readonly #http2 = new Http2Pool(this)
   /** Those opened since the last `disconnect`. */
   #current = new WeakSet<Connection>()
 
@@ -46,8 +51,21 @@ export class Endpoint extends Replica implements ConnectionOwner {
     this.#address = { host: address ?? name, port: Number(port || (this.#secureName ? 443 : 80)) }
   }
 
+  get scheme(): 'http' | 'https' {
+    return this.#secureName ? 'https' : 'http'
+  }
+
+  get keepAliveMs(): number {
+    return this.#dialling.keepAliveMs
+  }
+
+  get connectTimeoutMs(): number {
+    return this.#dialling.connectTimeoutMs
+  }
+
   /** `repeatable`: the request could be sent again if its connection turned out to be closing. */
-  take(repeatable: boolean): Connection {
+  take(repeatable: boolean): Carrier {
+    if (this.#dialling.protocol === 'http2') return new Http2Stream(this.#http2)
     const idle = this.#pool.take(repeatable)
     if (idle) return idle
     const connection = new Connection(this)
@@ -70,12 +88,17 @@ export class Endpoint extends Replica implements ConnectionOwner {
     this.#current = new WeakSet()
     this.#session = undefined
     this.#pool.close()
+    this.#http2.close()
   }
 
-  dial(onread: OnReadOpts, onConnect: () => void): Socket {
-    const { connectTimeoutMs } = this.#dialling
+  dialHttp2(onConnect: () => void): Socket {
+    return this.dial(undefined, onConnect, 'h2')
+  }
+
+  dial(onread: OnReadOpts | undefined, onConnect: () => void, protocol = 'http/1.1'): Socket {
+    const { connectTimeoutMs } = this
     const options = { ...this.#address, onread }
-    const socket = this.#secureName ? this.#dialTls(this.#secureName, options) : connectTcp(options)
+    const socket = this.#secureName ? this.#dialTls(this.#secureName, options, protocol) : connectTcp(options)
     const connected = this.#secureName ? 'secureConnect' : 'connect'
     if (connectTimeoutMs < Infinity) {
       const expire = () => socket.destroy(timedOut(`Connecting took over ${connectTimeoutMs} ms`))
@@ -88,10 +111,10 @@ export class Endpoint extends Replica implements ConnectionOwner {
     return socket.setNoDelay(true).setKeepAlive(true, TCP_KEEP_ALIVE_MS).once(connected, onConnect)
   }
 
-  #dialTls(name: string, where: ConnectionOptions): Socket {
+  #dialTls(name: string, where: ConnectionOptions, protocol: string): Socket {
     const servername = isIP(name) ? undefined : name
     const options = { servername, ...this.#dialling.tls, ...where, session: this.#session }
-    return connectTls({ ...options, ALPNProtocols: ['http/1.1'] }).on('session', (session) => {
+    return connectTls({ ...options, ALPNProtocols: [protocol] }).on('session', (session) => {
       this.#session = session
     })
   }

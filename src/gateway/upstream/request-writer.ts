@@ -2,6 +2,7 @@ import type { Socket } from 'node:net'
 import type { Readable } from 'node:stream'
 import { giveBack } from '../blocks.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
+import { INVALID_REQUEST } from '../proxy/transport.ts'
 
 export interface OutgoingRequest {
   readonly method: string
@@ -21,16 +22,20 @@ const EXPECTS_BODY = new Set(['POST', 'PUT', 'PATCH', 'QUERY', 'PROPFIND', 'PROP
 /** A body this small leaves in one write with its head. */
 const JOINED_BYTES = 2048
 
-/** Nothing, if a character in it could be read as the end of a line or of the path. */
+export const invalidRequest = () => Object.assign(new Error('The request is not valid HTTP'), { code: INVALID_REQUEST })
+
+/** No character in it could be read as the end of a line or of the path. */
+export function isSendable({ path, headers }: OutgoingRequest): boolean {
+  for (let index = 1; index < headers.length; index += 2) if (NOT_IN_VALUE.test(headers[index] as string)) return false
+  return !NOT_IN_PATH.test(path)
+}
+
+/** Nothing, unless it is sendable. */
 export function formatRequestHead(request: OutgoingRequest, isLast: boolean): string | undefined {
   const { method, path, headers, body, upgrade } = request
-  if (NOT_IN_PATH.test(path)) return undefined
+  if (!isSendable(request)) return undefined
   let head = `${method} ${path} HTTP/1.1\r\n`
-  for (let index = 0; index < headers.length; index += 2) {
-    const value = headers[index + 1] as string
-    if (NOT_IN_VALUE.test(value)) return undefined
-    head += `${headers[index]}: ${value}\r\n`
-  }
+  for (let index = 0; index < headers.length; index += 2) head += `${headers[index]}: ${headers[index + 1]}\r\n`
   if (isChunked(request)) head += 'transfer-encoding: chunked\r\n'
   else if (!body && EXPECTS_BODY.has(method)) head += 'content-length: 0\r\n'
   if (upgrade) return `${head}connection: upgrade\r\nupgrade: ${upgrade}\r\n\r\n`

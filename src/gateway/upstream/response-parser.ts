@@ -7,15 +7,20 @@ export interface RawHead {
   readonly fields: HeaderList
   /** What `Content-Length` says, even if no body follows. */
   length: number | undefined
-  chunked: boolean
   /** The `Connection` header, in lower case. */
   connection: string
+  /** If the response has ended already, with no body. */
+  readonly trailers?: HeaderList
+}
+
+export interface Http1Head extends RawHead {
+  chunked: boolean
   /** The connection can carry another response after this one. */
   persistent: boolean
 }
 
 export interface ParserListener {
-  onHead(head: RawHead): void
+  onHead(head: Http1Head): void
   /** The bytes are those given to `read`, so they are valid only as long as those are. */
   onBody(bytes: Buffer): void
 }
@@ -44,7 +49,7 @@ export class ResponseParser {
   readonly #listener: ParserListener
   readonly #toHead: boolean
   #stage: Stage = 'status'
-  #head!: RawHead
+  #head!: Http1Head
   /** The start of a line whose end has not come. */
   #partial = ''
   #linesBytes = 0

@@ -1,5 +1,6 @@
 import type { Duplex } from 'node:stream'
 import { Timer } from '../../base/timer.ts'
+import type { Attempt } from '../../engine/work.ts'
 import { requestSafety } from '../../http/outgoing.ts'
 import type { HeaderList } from '../header-list.ts'
 import { connectionProblem } from '../problem.ts'
@@ -7,7 +8,7 @@ import type { Exchange } from '../proxy/exchange.ts'
 import type { Recipient } from '../proxy/recipient.ts'
 import type { Outbound, Sender } from '../proxy/transport.ts'
 import { type Head, readHead } from '../routing/response-headers.ts'
-import type { Connection, ResponseHandler } from './connection.ts'
+import type { Carrier, ResponseHandler } from './connection.ts'
 import type { Endpoint } from './endpoint.ts'
 import type { RawHead } from './response-parser.ts'
 
@@ -15,27 +16,28 @@ import type { RawHead } from './response-parser.ts'
 const HELD_BYTES = 64 * 1024
 const DRAIN_MS = 1000
 
-/** One request on one connection to an upstream. */
+/** One request to one of an upstream's servers, in either protocol. */
 export class UpstreamRequest implements Outbound, ResponseHandler {
   readonly #timer = new Timer(this)
   head: Head | undefined
   unsent = true
   readonly #exchange: Exchange
-  readonly #endpoint: Endpoint
+  readonly #attempt: Attempt<Outbound>
   readonly #sender: Sender
   /** Set until the request is over. */
-  #connection: Connection | undefined
+  #connection: Carrier | undefined
+  #attemptHeaders: HeaderList = []
+  #wasRefused = false
   #recipient: Recipient | undefined
   #held: Buffer[] | undefined
   #heldBytes = 0
   #discarded = false
-  #trailers: HeaderList | undefined
   #error: Error | undefined
   #upgraded: Duplex | undefined
 
-  constructor(exchange: Exchange, endpoint: Endpoint, sender: Sender) {
+  constructor(exchange: Exchange, attempt: Attempt<Outbound>, sender: Sender) {
     this.#exchange = exchange
-    this.#endpoint = endpoint
+    this.#attempt = attempt
     this.#sender = sender
   }
 
@@ -49,12 +51,14 @@ export class UpstreamRequest implements Outbound, ResponseHandler {
 
   start(attemptHeaders: HeaderList): void {
     const { request, plan, target, host, upload, websocket } = this.#exchange
-    const headers = ['host', host || this.#endpoint.host, ...this.#exchange.headers, ...attemptHeaders]
+    const endpoint = this.#attempt.replica as Endpoint
+    const headers = ['host', host || endpoint.host, ...this.#exchange.headers, ...attemptHeaders]
     const body = upload?.body()
     if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
     const { method } = request
     const repeatable = !upload && plan.route.attempts !== 1 && requestSafety(method, false) === 'safe'
-    this.#connection = this.#endpoint.take(repeatable)
+    this.#attemptHeaders = attemptHeaders
+    this.#connection = endpoint.take(repeatable)
     this.#connection.send({ method, path: target, headers, body, upgrade: websocket ? 'websocket' : undefined }, this)
   }
 
@@ -67,7 +71,7 @@ export class UpstreamRequest implements Outbound, ResponseHandler {
     recipient.begin(head)
     let wantsMore = true
     for (const chunk of this.#held ?? []) wantsMore = recipient.write(chunk)
-    if (over) recipient.end(this.#trailers)
+    if (over) recipient.end(head.trailers)
     else if (wantsMore && this.#held) this.resume()
     this.#held = undefined
   }
@@ -125,8 +129,9 @@ export class UpstreamRequest implements Outbound, ResponseHandler {
 
   onComplete(trailers: HeaderList): void {
     this.#end()
-    if (trailers.length > 0) this.#trailers = trailers
-    this.#recipient?.end(this.#trailers)
+    const head = this.head as Head
+    if (trailers.length > 0) head.trailers ??= trailers
+    this.#recipient?.end(head.trailers)
   }
 
   onError(error: Error): void {
@@ -136,7 +141,17 @@ export class UpstreamRequest implements Outbound, ResponseHandler {
     else this.#sender.onFailure(error)
   }
 
-  #end(): Connection | undefined {
+  /** A healthy server refuses what crosses its GOAWAY, so the first refusal costs no attempt and counts against no one. */
+  onRefused(error: Error): void {
+    const { upload } = this.#exchange
+    this.unsent = true
+    if (this.#wasRefused || this.#attempt.abandoned || upload?.replayable === false) return this.onError(error)
+    this.#wasRefused = true
+    if (upload?.complete === false) upload.hold()
+    this.start(this.#attemptHeaders)
+  }
+
+  #end(): Carrier | undefined {
     const connection = this.#connection
     this.#connection = undefined
     this.#timer.clear()

@@ -56,6 +56,10 @@ export class Upstream implements Dialling {
     this.#arrange()
   }
 
+  get protocol(): UpstreamConfig['protocol'] {
+    return this.#setup.config.protocol
+  }
+
   get tls(): ConnectionOptions {
     return this.#setup.tls
   }
@@ -84,7 +88,8 @@ export class Upstream implements Dialling {
       if (!settings.breaker) for (const endpoint of this.#endpoints.values()) endpoint.breaker = undefined
     }
     // Certificate files may have changed under the same names.
-    if (setup.tls.secureContext || !isDeepStrictEqual(old.tls, config.tls)) this.#disconnect()
+    if (setup.tls.secureContext || !isDeepStrictEqual([old.tls, old.protocol], [config.tls, config.protocol]))
+      this.#disconnect()
     this.#arrange()
     if (!adapts(config)) this.dependency.queue.resize(settings.concurrency, settings.clock.now())
 
