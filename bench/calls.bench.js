@@ -1,6 +1,8 @@
 // What a policy costs in process, with retry, breaker and timeout on in every contender.
 // Each figure comes from a process of its own. Times are the median of 7 batches after 3 of warm-up, and of 3 processes.
-//   success    calls awaited one after another; the operation is `async () => 1`
+//   service    as services make calls: with the caller's signal, and a listener that hears each one end
+//   service I/O  the same, but waiting as below
+//   success    with neither; calls awaited one after another, and the operation is `async () => 1`
 //   seasoned   the same, once 1,000 calls have failed and been retried, so that V8 has compiled those paths in too
 //   waiting    100 at a time, each waiting for a turn of the event loop, as I/O does; the wait's own cost is included
 //   signal     as success, but the operation reads its abort signal (opossum has none to give)
@@ -9,14 +11,20 @@
 import { inProcess, median, printTable, reply } from './support/measure.js'
 
 const LONG_MS = 600_000
+const TARGET = 2 / 3
+const ignore = () => {}
+const { signal } = new AbortController()
+const isService = (kind) => kind.startsWith('service')
 
 const contenders = {
-  async stormless() {
+  async stormless(kind) {
     const { policy } = await import('stormless')
-    const { retry } = policy({ deadlineMs: LONG_MS, breaker: { cooldownMs: LONG_MS, holdMs: 0 }, backoff: () => 0 })
-    return (operation) => retry(operation)
+    const onEvent = isService(kind) ? ignore : undefined
+    const breaker = { cooldownMs: LONG_MS, holdMs: 0 }
+    const { retry } = policy({ deadlineMs: LONG_MS, breaker, backoff: () => 0, onEvent })
+    return isService(kind) ? (operation) => retry(operation, { signal }) : (operation) => retry(operation)
   },
-  async cockatiel() {
+  async cockatiel(kind) {
     const c = await import('cockatiel')
     const wrapped = c.wrap(
       c.retry(
@@ -27,13 +35,19 @@ const contenders = {
       // By default it aborts its signal after a success too, which the others do not, and which costs it 4 µs.
       c.timeout(LONG_MS, { strategy: c.TimeoutStrategy.Aggressive, abortOnReturn: false }),
     )
-    return (operation) => wrapped.execute(operation)
+    if (!isService(kind)) return (operation) => wrapped.execute(operation)
+    wrapped.onSuccess(ignore)
+    return (operation) => wrapped.execute(operation, signal)
   },
   async 'opossum + p-retry'(kind) {
     const { default: Breaker } = await import('opossum')
     const { default: pRetry } = await import('p-retry')
     const breaker = new Breaker((operation) => operation(), { timeout: LONG_MS, resetTimeout: LONG_MS })
-    // Any options at all cost p-retry 6 µs a call on Node 20, so it gets them only where it has failures to handle.
+    if (isService(kind)) {
+      breaker.on('success', ignore)
+      return (operation) => pRetry(() => breaker.fire(operation), { signal })
+    }
+    // Options cost p-retry time on every call, so it gets them only where it needs them.
     const options =
       kind === 'open' ? { minTimeout: 0, shouldRetry: ({ error }) => error.code !== 'EOPENBREAKER' } : undefined
     return (operation) => pRetry(() => breaker.fire(operation), options)
@@ -64,12 +78,13 @@ async function nanosecondsPerCall(call, stride = 200) {
   return median(batches.slice(3))
 }
 
-const ignore = () => {}
 const reset = () => Object.assign(new Error('reset'), { code: 'ECONNRESET' })
 const succeed = async () => 1
 const readSignal = async ({ signal }) => signal.aborted
 
 const cases = {
+  service: (run) => cases.success(run),
+  'service I/O': (run) => cases.waiting(run),
   success: (run) => nanosecondsPerCall(() => run(succeed)),
   async seasoned(run) {
     let sent = 0
@@ -131,6 +146,8 @@ if (process.send) {
     const complete = !name.endsWith('alone')
     rows.push({
       contender: name,
+      service: complete ? await time(name, 'service') : '',
+      'service I/O': complete ? await time(name, 'service I/O') : '',
       success: complete ? await time(name, 'success') : '',
       seasoned: complete ? await time(name, 'seasoned') : '',
       waiting: complete ? await time(name, 'waiting') : '',
@@ -146,5 +163,7 @@ if (process.send) {
     pending.push(row)
   }
   printTable('Nanoseconds a call', rows)
+  const share = rows[0].service / Math.min(rows[1].service, rows[2].service)
+  console.log(`As services call it: ${share.toFixed(2)} of the faster peer's time. Target: ${TARGET.toFixed(2)}\n`)
   printTable('Time and heap a call, with many pending at once', pending)
 }
