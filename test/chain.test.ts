@@ -172,7 +172,10 @@ describe('a batch job', () => {
 
   test('comes back to a guard that found it too late', async () => {
     const service = await faulty({ middleware: guard({ minMs: 60_000 }) })
-    expect(retryInfo(await createFetch({ ...THREE, wait: true })(service.url))).toMatchObject({ attempts: 3 })
+    // With a breaker it would wait this out as an outage.
+    expect(retryInfo(await createFetch({ ...THREE, wait: true, breaker: false })(service.url))).toMatchObject({
+      attempts: 3,
+    })
   })
 })
 

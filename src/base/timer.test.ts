@@ -9,10 +9,18 @@ test('calls go on after a test framework has dropped every timer', async () => {
   vi.useFakeTimers()
   const { retry } = policy()
   retry(hang)
+  await vi.advanceTimersByTimeAsync(1)
   vi.clearAllTimers()
   const result = retry(({ attempt }) => (attempt === 1 ? Promise.reject(refused()) : 'ok'))
   await vi.advanceTimersByTimeAsync(1000)
   expect(await result).toBe('ok')
+})
+
+test('a deadline passes when fake timers are advanced at once', async () => {
+  vi.useFakeTimers()
+  const call = policy().retry(hang)
+  vi.advanceTimersByTime(10_001)
+  await expect(call).rejects.toMatchObject({ reason: 'deadline' })
 })
 
 /** A process that is frozen from 100 ms to 60 s. Timers that fell due meanwhile fire when it wakes. */

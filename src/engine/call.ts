@@ -1,10 +1,11 @@
 import { unwatchAbort, watchAbort } from '../base/abort.ts'
+import { systemClock } from '../base/clock.ts'
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
 import type { Permit, Place, Waiter } from '../limits/queue.ts'
 import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
 import type { Scope } from '../scope/scope.ts'
-import { type Safety, SUSPECTED_WRITE, worstVerdict } from '../scope/verdict.ts'
+import { SUSPECTED_WRITE, worstVerdict } from '../scope/verdict.ts'
 import { type AttemptOwner, Sending } from './attempt.ts'
 import { BatchItem } from './batch-item.ts'
 import { Deadline, MIN_ATTEMPT_MS } from './deadline.ts'
@@ -12,7 +13,7 @@ import { decide, type Retry, verdictOfGivingUp } from './decide.ts'
 import type { Dependency } from './dependency.ts'
 import { type CallEvent, emit, isHeard } from './events.ts'
 import { followUp, type RestingCall } from './follow-up.ts'
-import { History } from './history.ts'
+import { eventOf, History } from './history.ts'
 import type { RetryContext, Settings } from './options.ts'
 import type { Affinity, Replica } from './replica.ts'
 import type { CallEnd, Meaning, Work } from './work.ts'
@@ -39,7 +40,7 @@ const NOW = Promise.resolve()
 const FROZEN_MS = 100
 
 /**
- * The retry loop. It runs on callbacks, so that a successful call needs no promise or timer of its own and the
+ * The retry loop. It runs on callbacks, so that a successful call needs no promise of its own and the
  * simulator can run it synchronously. At any time a call is queued, in flight, asleep or settled.
  */
 class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
@@ -66,7 +67,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   #history: History | undefined
   #sentKeys: Map<string, number> | undefined
   #signal: AbortSignal | undefined
-  #watchesSignal = false
+  #isWaiting = false
   #context: AsyncContext | undefined
 
   constructor(dependency: Dependency, settings: Settings, work: Work<T>, parent: Scope | undefined) {
@@ -87,7 +88,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     return this.work.requester
   }
 
-  get safety(): Safety {
+  get safety() {
     return this.work.safety
   }
 
@@ -118,21 +119,30 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     const now = this.#startedAt
     if (signal?.aborted) return this.cancel(signal.reason)
     this.#signal = signal
-    // A timer may then continue or report the call before anything else has had to wait.
-    if (settings.attemptTimeoutMs < Infinity || isHeard(settings.onEvent)) this.#context = captureContext()
     if (!work.isRetry) {
       this.dependency.countCall(now)
       this.enter(now)
     } else if (work.obstacle) this.refuse(work.obstacle, now)
     else followUp(this, { cost: 'budget', delayMs: 0 }, now)
-    // A listener on the signal costs as much as the rest of a call, so only a call that has to wait adds one.
-    if (signal) NOW.then(() => this.watchSignal())
+    // A real timer and a listener on the signal each cost as much as the rest of a call.
+    if (settings.clock === systemClock) NOW.then(this.#beginWaiting.bind(this))
+    else this.#beginWaiting()
+  }
+
+  #beginWaiting(): void {
+    if (this.#isOver()) return
+    const { attemptTimeoutMs, onEvent, clock } = this.settings
+    this.#isWaiting = true
+    // A timer or the signal may then continue or report the call.
+    if (attemptTimeoutMs < Infinity || isHeard(onEvent)) this.#context ??= captureContext()
+    this.watchSignal()
+    const now = clock.now()
+    if (this.#attempt && this.#attempt.cutAt < now) this.onDue(now, 0)
+    else this.onDeadlineMoved(now)
   }
 
   watchSignal(): void {
-    if (!this.#signal || this.#watchesSignal || this.#isOver()) return
-    this.#watchesSignal = true
-    watchAbort(this.#signal, this)
+    if (this.#signal && !this.#isOver()) watchAbort(this.#signal, this)
   }
 
   cancel(reason: unknown): void {
@@ -165,7 +175,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.#remember(undefined)
     const attempt = new Sending(this, ++this.attempts, permit, this.dependency.assign(this, now), write, now)
     this.#attempt = attempt
-    this.onDeadlineMoved(now)
+    if (this.#isWaiting) this.onDeadlineMoved(now)
     try {
       this.work.send(attempt)
     } catch (bug) {
@@ -234,23 +244,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   }
 
   report(): CallEvent {
-    const result = this.#result ?? 'success'
-    const durationMs = this.#settledAt - this.#startedAt
-    return {
-      type: 'call',
-      name: this.dependency.settings.name,
-      result,
-      reason: this.reason,
-      outcome: result === 'success' ? undefined : this.outcome,
-      retryAfterMs: this.failure?.retryAfterMs,
-      attempts: this.attempts,
-      history: this.#history?.records ?? [],
-      waitedMs: Math.max(0, durationMs - (this.#history?.busyMs ?? 0)),
-      durationMs,
-      safety: this.work.safety,
-      method: this.work.method,
-      origin: this.work.origin,
-    }
+    return eventOf(this, this.#result ?? 'success', this.#settledAt - this.#startedAt, this.#history)
   }
 
   /** Whether it has settled, which it does now if its signal has aborted unheard. */
@@ -278,7 +272,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
 
   /** Closes the books on an attempt, and returns its failure with what can really be proved of it. */
   #end(attempt: Sending<T>, meaning: Meaning | undefined, error: unknown, now: number): Failure | undefined {
-    const { dependency } = this
+    const { dependency, work, settings } = this
     const { assignment, replica } = attempt
     const claimed = meaning?.failure
     const outcome = attempt.conclude(claimed)
@@ -287,8 +281,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.#timer.clear()
     this.outcome = worstOutcome(this.outcome, outcome)
     if (failure && replica && !this.tried?.includes(replica)) this.tried = [...(this.tried ?? []), replica]
-    if (failure || this.work.wantsReport || isHeard(this.settings.onEvent))
-      this.#history ??= new History(this.#startedAt)
+    if (failure || work.wantsReport || isHeard(settings.onEvent)) this.#history ??= new History(this.#startedAt)
     this.#history?.add(attempt, meaning, error, now)
     const wasPaused = this.deadline.isPaused
     this.deadline.resume(now)
@@ -351,7 +344,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.#context = undefined
     this.#timer.clear()
     if (this.#place) this.dependency.queue.leave(this.#place)
-    if (this.#watchesSignal) unwatchAbort(this.#signal as AbortSignal, this)
+    if (this.#signal) unwatchAbort(this.#signal, this)
     if (isHeard(this.settings.onEvent)) emit(this.settings.onEvent, this.report())
   }
 }

@@ -1,6 +1,6 @@
-import type { Sending } from './attempt.ts'
-import type { AttemptRecord } from './events.ts'
-import type { Meaning } from './work.ts'
+import type { AttemptOwner, Sending } from './attempt.ts'
+import type { AttemptRecord, CallEvent } from './events.ts'
+import type { CallEnd, Meaning } from './work.ts'
 
 const MAX_RECORDS = 50
 
@@ -32,5 +32,28 @@ export class History {
     else this.records = [record]
     this.busyMs += record.durationMs
     this.#lastEndedAt = now
+  }
+}
+
+export function eventOf<T>(
+  { dependency, work, reason, outcome, failure, attempts }: CallEnd & AttemptOwner<T>,
+  result: CallEvent['result'],
+  durationMs: number,
+  history: History | undefined,
+): CallEvent {
+  return {
+    type: 'call',
+    name: dependency.settings.name,
+    result,
+    reason,
+    outcome: result === 'success' ? undefined : outcome,
+    retryAfterMs: failure?.retryAfterMs,
+    attempts,
+    history: history?.records ?? [],
+    waitedMs: Math.max(0, durationMs - (history?.busyMs ?? 0)),
+    durationMs,
+    safety: work.safety,
+    method: work.method,
+    origin: work.origin,
   }
 }
