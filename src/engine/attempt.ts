@@ -32,7 +32,7 @@ export interface AttemptOwner<T> {
 
 const SUCCESS: Meaning = {}
 /** As long as Node's fetch waits for an answer. */
-const MAX_SILENCE_MS = 300_000
+export const MAX_SILENCE_MS = 300_000
 
 /** An attempt, from the engine's side: its slot, its time, and the write that it makes. */
 export class Sending<T> implements Attempt<T>, ScopeOwner {

@@ -27,8 +27,8 @@ export function composed({ Agent }, ...interceptors) {
   return agent.compose(...interceptors)
 }
 
-const overUndici = (undici) => (options) => {
-  const dispatcher = composed(undici, undici.interceptors.redirect({ maxRedirections: 5 }), retryInterceptor(options))
+const overUndici = (undici) => (interceptor) => {
+  const dispatcher = composed(undici, undici.interceptors.redirect({ maxRedirections: 5 }), interceptor)
   return async (url, init) => {
     const { statusCode, body } = await undici.request(url, { ...init, dispatcher })
     // Read only on demand, and a body that no one reads may be cut when the test ends.
@@ -37,11 +37,11 @@ const overUndici = (undici) => (options) => {
   }
 }
 
-const overGlobalFetch = (undici) => (options) => {
-  const dispatcher = composed(undici, retryInterceptor(options))
+const overGlobalFetch = (undici) => (interceptor) => {
+  const dispatcher = composed(undici, interceptor)
+  const before = undici.getGlobalDispatcher()
+  onTestFinished(() => undici.setGlobalDispatcher(before))
   return async (url, init) => {
-    const before = undici.getGlobalDispatcher()
-    onTestFinished(() => undici.setGlobalDispatcher(before))
     undici.setGlobalDispatcher(dispatcher)
     const response = await fetch(url, { ...init, duplex: 'half' })
     // fetch wraps whatever its dispatcher failed with.
@@ -52,8 +52,8 @@ const overGlobalFetch = (undici) => (options) => {
   }
 }
 
-function overAxios(options) {
-  const api = axios.create({ adapter: retryAdapter(options), proxy: false })
+function overAxios(adapter) {
+  const api = axios.create({ adapter, proxy: false })
   return async (url, { body, streams, ...init } = {}) => {
     const request = api({ url, data: body, responseType: streams ? 'stream' : 'text', ...init })
     const { status, data } = await request.catch((error) => {
@@ -65,12 +65,13 @@ function overAxios(options) {
 }
 
 /** A GET is S3's GetObject, and a POST is SQS's SendMessage, held to the rules of HTTP. */
-function overAws(options) {
-  const plugin = retryPlugin({ idempotent: false, ...options })
-  return async (url, { method, body, signal } = {}) => {
+function overAws(plugin) {
+  return async (url, { method, body, signal, headers } = {}) => {
     const [Client, command] = method
       ? [SQSClient, new SendMessageCommand({ QueueUrl: url, MessageBody: body })]
       : [S3Client, new GetObjectCommand({ Bucket: 'b', Key: 'k' })]
+    const addHeaders = (next) => (args) => Object.assign(args.request.headers, headers) && next(args)
+    command.middlewareStack.add(addHeaders, { step: 'build' })
     try {
       const { $metadata, Body } = await awsClient(Client, url, plugin).send(command, { abortSignal: signal })
       return { status: $metadata.httpStatusCode, text: () => text(Body) }
@@ -82,11 +83,20 @@ function overAws(options) {
   }
 }
 
+const client = (create, over) => (options) => {
+  const ours = create(options)
+  return Object.assign(over(ours), { snapshot: ours.snapshot, reset: ours.reset })
+}
+
+const undiciClients = (name, undici) => ({
+  [name]: client(retryInterceptor, overUndici(undici)),
+  [`the global fetch over ${name}`]: client(retryInterceptor, overGlobalFetch(undici)),
+})
+
 export const CLIENTS = {
   fetch: createFetch,
-  axios: overAxios,
-  'undici 7': overUndici(undici7),
-  'the global fetch over undici 7': overGlobalFetch(undici7),
-  ...(undici8 && { 'undici 8': overUndici(undici8), 'the global fetch over undici 8': overGlobalFetch(undici8) }),
-  AWS: overAws,
+  axios: client(retryAdapter, overAxios),
+  ...undiciClients('undici 7', undici7),
+  ...(undici8 && undiciClients('undici 8', undici8)),
+  AWS: client((options) => retryPlugin({ idempotent: false, ...options }), overAws),
 }

@@ -2,10 +2,12 @@ import type { ClientRequest } from 'node:http'
 import { finished } from 'node:stream'
 import type { Attempt, CallEnd } from '../../engine/work.ts'
 import { NO_HEADERS } from '../../failures/advice.ts'
-import type { Reason } from '../../scope/failure.ts'
+import { type Reason, TIMED_OUT } from '../../scope/failure.ts'
 import type { Scope } from '../../scope/scope.ts'
 import type { HttpAnswer } from '../http/answer.ts'
+import { IdleTimer } from '../http/body-timers.ts'
 import type { HttpClient, RequestTraits } from '../http/client.ts'
+import { copyHeaders, toHeaders } from '../http/header-record.ts'
 import { HttpWork } from '../http/http-work.ts'
 import { isStream, limitBody } from '../http/node-body.ts'
 import type { AwsArguments, AwsContext, AwsHandler, AwsResponse, AwsResult } from './aws-types.ts'
@@ -13,6 +15,9 @@ import { addInFlight } from './in-flight.ts'
 
 /** Most services send every command as a POST, so its name is what tells a read. */
 const READS = /^(Batch|Transact)?(Get|List|Describe|Head|Query|Scan|Search|Lookup)(?![a-z])/
+
+/** A minute longer than a Lambda may run. */
+const MAX_SILENCE_MS = 960_000
 
 interface AwsAnswer extends HttpAnswer {
   readonly result?: AwsResult
@@ -49,6 +54,7 @@ export class AwsWork extends HttpWork<AwsAnswer> {
   readonly #signal: AbortSignal | undefined
   readonly #resolve: (result: AwsResult) => void
   readonly #reject: (error: unknown) => void
+  #edited: Headers | undefined
   #request: ClientRequest | undefined
 
   constructor(
@@ -74,6 +80,11 @@ export class AwsWork extends HttpWork<AwsAnswer> {
     return isStream(body) || body instanceof ReadableStream ? 'unsafe' : undefined
   }
 
+  get headers(): Headers {
+    this.#edited ??= toHeaders(this.#args.request.headers)
+    return this.#edited
+  }
+
   start(parent: Scope | undefined): void {
     // The SDK's own older signal is no EventTarget. Its requests still heed it.
     this.createCall(parent).start(this.#signal instanceof EventTarget ? this.#signal : undefined)
@@ -82,10 +93,9 @@ export class AwsWork extends HttpWork<AwsAnswer> {
   protected transmit(attempt: Attempt<AwsAnswer>): void {
     const { deadlineIsDefault, attemptTimeoutMs, attempts } = this.client.settings
     const { headers } = this.#args.request
-    // A long poll, a Lambda or a large upload takes longer than a deadline that no one chose.
-    const isPatient = deadlineIsDefault && attemptTimeoutMs === Infinity
-    if (isPatient) attempt.pause()
+    const patience = deadlineIsDefault && attemptTimeoutMs === Infinity ? this.#bePatient(attempt) : undefined
     this.#request = undefined
+    if (this.#edited) copyHeaders(this.#edited, headers)
     headers['amz-sdk-request'] = `attempt=${attempt.number}; max=${Math.min(Math.max(attempts, attempt.number), 999)}`
     const forget = addInFlight((name) => headers[name], {
       announce: (signed) =>
@@ -96,7 +106,10 @@ export class AwsWork extends HttpWork<AwsAnswer> {
       },
     })
     this.#next(this.#args)
-      .finally(forget)
+      .finally(() => {
+        forget()
+        patience?.stop()
+      })
       .then(
         (result) => this.onAnswer(attempt, answerOf(result.response, result)),
         (error) => {
@@ -106,6 +119,20 @@ export class AwsWork extends HttpWork<AwsAnswer> {
         },
       )
       .catch((bug) => attempt.fail(bug))
+  }
+
+  /** A long poll, a Lambda or a large upload takes longer than a deadline that no one chose. Only silence ends it. */
+  #bePatient(attempt: Attempt<AwsAnswer>): IdleTimer {
+    const { body } = this.#args.request
+    const idle = new IdleTimer(this.client.settings.clock, MAX_SILENCE_MS, (error) => {
+      if (attempt.abandoned) return
+      this.abandon()
+      attempt.fail(error, TIMED_OUT)
+    })
+    attempt.pause()
+    idle.restart()
+    if (isStream(body)) body.prependListener('data', () => idle.restart())
+    return idle
   }
 
   override abandon(): void {

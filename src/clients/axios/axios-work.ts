@@ -1,18 +1,17 @@
 import { finished, Readable } from 'node:stream'
 import type { AxiosError, AxiosResponse, AxiosStatic, InternalAxiosRequestConfig } from 'axios'
 import { type Cancellable, unwatchAbort, watchAbort } from '../../base/abort.ts'
+import { MAX_SILENCE_MS } from '../../engine/attempt.ts'
 import type { Settings } from '../../engine/options.ts'
 import type { Attempt, CallEnd } from '../../engine/work.ts'
 import type { Scope } from '../../scope/scope.ts'
 import { parseUrl } from '../fetch/redirect.ts'
-import { freezeBody } from '../fetch/request-body.ts'
+import { freezeBody, withProgress } from '../fetch/request-body.ts'
 import type { HttpClient } from '../http/client.ts'
+import { copyHeaders, toHeaders } from '../http/header-record.ts'
 import { attachReport, HOP_HEADERS, HttpWork } from '../http/http-work.ts'
 import { isStream, limitBody, replayOf } from '../http/node-body.ts'
 import { AxiosAnswer, readBody } from './axios-answer.ts'
-
-/** As in Node's fetch, so that a call which waits for its whole body always settles. */
-const MAX_SILENCE_MS = 300_000
 
 /** A form from the form-data package. */
 interface StreamedForm extends Readable {
@@ -42,6 +41,7 @@ export class AxiosWork extends HttpWork<AxiosAnswer> {
   readonly #resolve: (response: AxiosResponse) => void
   readonly #reject: (error: unknown) => void
   #data: unknown
+  #edited: Headers | undefined
   #stopListening: (() => void) | undefined
 
   constructor(
@@ -57,6 +57,11 @@ export class AxiosWork extends HttpWork<AxiosAnswer> {
     this.#config = config
     this.#resolve = resolve
     this.#reject = reject
+  }
+
+  get headers(): Headers {
+    this.#edited ??= toHeaders(this.#config.headers)
+    return this.#edited
   }
 
   start(parent: Scope | undefined): void {
@@ -89,16 +94,21 @@ export class AxiosWork extends HttpWork<AxiosAnswer> {
   #settings(): Settings {
     const { settings } = this.client
     const deadlineMs = Number(this.#config.timeout)
-    return settings.deadlineIsDefault && deadlineMs > settings.deadlineMs ? { ...settings, deadlineMs } : settings
+    if (!settings.deadlineIsDefault || !(deadlineMs > settings.deadlineMs)) return settings
+    // Under a default deadline, a write would be cut for its silence first.
+    return { ...settings, deadlineMs, deadlineIsDefault: deadlineMs <= MAX_SILENCE_MS }
   }
 
   protected transmit(attempt: Attempt<AxiosAnswer>): void {
     const config = this.#config
     const { headers, beforeRedirect } = config
+    if (this.#edited) copyHeaders(this.#edited, headers)
     headers.delete(HOP_HEADERS)
     this.writeHeaders(attempt, (name, value) => headers.set(name, value, true))
     const sent: InternalAxiosRequestConfig = Object.assign(Object.create(null), config)
-    sent.data = this.upload ? Readable.from(this.upload.open(), { objectMode: false }) : this.#data
+    sent.data = this.upload
+      ? Readable.from(this.upload.open(attempt), { objectMode: false })
+      : withProgress(this.#data, attempt)
     sent.responseType = 'stream'
     sent.signal = attempt.controller.signal
     sent.cancelToken = undefined
@@ -134,6 +144,7 @@ export class AxiosWork extends HttpWork<AxiosAnswer> {
       finished(body, this.#watch(body, end, this.client.idleMs))
       return settle()
     }
+    // A call that waits for its whole body must still settle.
     const stop = this.#watch(body, end, this.client.idleMs ?? MAX_SILENCE_MS)
     readBody(body, config, (error, data) => {
       stop()

@@ -111,11 +111,14 @@ test('a cancel token ends the wait between attempts', async () => {
   expect(server.received).toBe(1)
 })
 
-test('a timeout longer than the default deadline holds', async () => {
+test.each([
+  ['get', 30_000],
+  ['post', 400_000],
+])('a timeout longer than the default limits holds for a %s', async (method, latencyMs) => {
   const clock = new VirtualClock()
-  const server = await faulty({ clock, latencyMs: 30_000 })
-  const call = create({ clock }, { timeout: 60_000 }).get(server.url)
+  const server = await faulty({ clock, latencyMs })
+  const call = create({ clock }, { timeout: 2 * latencyMs })[method](server.url)
   await server.waitFor(1)
-  await clock.advance(30_000)
+  await clock.advance(latencyMs)
   expect((await call).status).toBe(200)
 })

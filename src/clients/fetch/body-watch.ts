@@ -3,7 +3,7 @@ import { isObject } from '../../base/check.ts'
 import type { Clock } from '../../base/clock.ts'
 import { Timer } from '../../base/timer.ts'
 import type { CallEnd } from '../../engine/work.ts'
-import { cutAtDeadline, type Deadlines } from '../http/body-timers.ts'
+import { type Deadlines, DeadlineTimer } from '../http/body-timers.ts'
 import { mayStillBeRead } from './platform.ts'
 
 /** What has to live for as long as a body can be read. */
@@ -24,7 +24,7 @@ const unreachable = /* @__PURE__ */ new FinalizationRegistry<BodyWatch>((watch) 
 class BodyWatch implements Cancellable {
   readonly #body: WeakRef<ReadableStream>
   readonly #signal: WeakRef<AbortSignal> | undefined
-  #stopTimer: (() => void) | undefined
+  readonly #deadline = new DeadlineTimer()
 
   constructor(body: ReadableStream, download: Download) {
     const { signal } = download
@@ -35,13 +35,12 @@ class BodyWatch implements Cancellable {
     if (signal) watchAbort(signal, this)
   }
 
-  cutAt(deadlines: Deadlines, clock: Clock, now: number): void {
-    this.#stopTimer = cutAtDeadline(clock, deadlines, (error) => this.cancel(error), now)
+  cutAt(deadlines: Deadlines, clock: Clock): void {
+    this.#deadline.start(clock, deadlines, (error) => this.cancel(error))
   }
 
   stop(): void {
-    this.#stopTimer?.()
-    this.#stopTimer = undefined
+    this.#deadline.stop()
     const signal = this.#signal?.deref()
     if (signal) unwatchAbort(signal, this)
   }
@@ -68,9 +67,9 @@ export function watchBody(response: Response, download: Download, end: CallEnd, 
     cancel(reason: unknown) {
       if (mayStillBeRead(body)) controller.abort(reason)
     },
-    onDue(later: number) {
+    onDue() {
       const isOpen = mayStillBeRead(body) && !signal?.aborted
-      if (isOpen) new BodyWatch(body, download).cutAt({ parent, bodyDeadline }, clock, later)
+      if (isOpen) new BodyWatch(body, download).cutAt({ parent, bodyDeadline }, clock)
       if (signal) unwatchAbort(signal, untilNextTurn)
     },
   }

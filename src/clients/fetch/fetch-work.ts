@@ -9,6 +9,7 @@ import type { FetchInput, Outgoing } from './outgoing.ts'
 import { preventResend, redirectsAreVisible } from './platform.ts'
 import { followRedirects } from './redirect.ts'
 import { ReplayStream } from './replay-stream.ts'
+import { withProgress } from './request-body.ts'
 
 const OWN_ATTEMPT = Symbol('stormless attempt')
 
@@ -21,6 +22,7 @@ export class FetchWork extends HttpWork<FetchAnswer> {
   readonly #request: Outgoing
   readonly #resolve: (response: Response) => void
   readonly #reject: (error: unknown) => void
+  #headers: Headers | undefined
   #controller: AbortController | undefined
 
   constructor(
@@ -31,15 +33,21 @@ export class FetchWork extends HttpWork<FetchAnswer> {
   ) {
     super(client, request.facts)
     this.#request = request
+    this.#headers = request.headers
     if (request.body instanceof ReplayStream) this.upload = request.body
     this.#resolve = resolve
     this.#reject = reject
   }
 
+  get headers(): Headers {
+    this.#headers ??= new Headers()
+    return this.#headers
+  }
+
   protected transmit(attempt: Attempt<FetchAnswer>): void {
     const { input, url, method, redirects, announces } = this.#request
-    const headers = new Headers(this.#request.headers)
-    if (announces && this.#request.headers) for (const name of HOP_HEADERS) headers.delete(name)
+    const headers = new Headers(this.#headers)
+    if (announces && this.#headers) for (const name of HOP_HEADERS) headers.delete(name)
     this.writeHeaders(attempt, (name, value) => headers.set(name, value), announces)
     this.#controller = attempt.controller
     let answer = this.#fetch(attempt, input, method, headers)
@@ -80,8 +88,8 @@ export class FetchWork extends HttpWork<FetchAnswer> {
     const sent: RequestInit = Object.assign({}, init, { method, headers, signal: attempt.controller.signal })
     if (redirects === 'ours') sent.redirect = 'manual'
     if (method === 'GET' && this.redirected) sent.body = null
-    else if (body instanceof ReplayStream) Object.assign(sent, { body: body.open(), duplex: 'half' })
-    else if (body !== undefined) sent.body = body
+    else if (body instanceof ReplayStream) Object.assign(sent, { body: body.open(attempt), duplex: 'half' })
+    else if (body !== undefined) sent.body = withProgress(body, attempt)
     if (this.safety === 'unsafe' && method !== 'GET') preventResend(sent)
     // The global is read each time, so that mocks installed later work.
     const send = fetch ?? globalThis.fetch

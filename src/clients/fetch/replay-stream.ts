@@ -1,3 +1,7 @@
+import type { Attempt } from '../../engine/work.ts'
+
+export type Progress = Pick<Attempt<unknown>, 'noteProgress'>
+
 const encoder = /* @__PURE__ */ new TextEncoder()
 
 /** Lets a one-shot body be sent again. It streams as it comes and keeps a copy until that passes `maxBytes`. */
@@ -26,10 +30,10 @@ export class ReplayStream {
   }
 
   /** The body from its start. Streams opened earlier break. */
-  open(): ReadableStream<Uint8Array> {
+  open(attempt: Progress): ReadableStream<Uint8Array> {
     this.#opened++
     this.#release()
-    return this.#reader(this.#opened)
+    return this.#reader(this.#opened, attempt)
   }
 
   /** Reads no further for now: an upload that ran on after its failure could pass the cap during the backoff. */
@@ -53,13 +57,14 @@ export class ReplayStream {
     this.#hold = undefined
   }
 
-  #reader(generation: number): ReadableStream<Uint8Array> {
+  #reader(generation: number, attempt: Progress): ReadableStream<Uint8Array> {
     let index = 0
     const pull = async (controller: ReadableStreamDefaultController<Uint8Array>) => {
       for (;;) {
         if (this.#hold) await this.#hold.until
         if (generation !== this.#opened || index < this.#dropped)
           throw new TypeError('The request body was already sent')
+        attempt.noteProgress()
         const chunk = this.#chunks[index++ - this.#dropped]
         if (chunk) return controller.enqueue(chunk)
         if (this.#ended) return controller.close()
@@ -73,7 +78,7 @@ export class ReplayStream {
     }
     const stream = new ReadableStream({ pull, cancel }, { highWaterMark: 0 })
     // Node's fetch tees the body and never reads one branch, which would hold all of it. Ours keep only the copy.
-    stream.tee = () => [this.#reader(generation), this.#reader(generation)]
+    stream.tee = () => [this.#reader(generation, attempt), this.#reader(generation, attempt)]
     // node-fetch knows no web streams, and would send "[object ReadableStream]".
     stream.toString = () => {
       throw new TypeError(

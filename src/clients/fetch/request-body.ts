@@ -1,6 +1,6 @@
 import { randomId } from '../../base/platform.ts'
 import { wasRead } from './platform.ts'
-import { copyBytes, ReplayStream } from './replay-stream.ts'
+import { copyBytes, type Progress, ReplayStream } from './replay-stream.ts'
 
 export type Body = NonNullable<RequestInit['body']> | AsyncIterable<Uint8Array | string>
 
@@ -25,6 +25,23 @@ export function freezeBody(body: Body, maxReplayBytes: number): BodyInit | Repla
   if (taken.has(body) || wasRead(body)) throw new TypeError('The stream given as the body has already been read')
   if (body instanceof ReadableStream) taken.add(body)
   return new ReplayStream(body as AsyncIterable<string>, maxReplayBytes)
+}
+
+const LARGE_BLOB_BYTES = 1 << 20
+
+/** A file or a form may take long to send. Node's clients read a Blob by its `stream`, which shows that it moves. */
+export function withProgress<T>(body: T, attempt: Progress): T | Blob {
+  if (!(body instanceof Blob) || body.size < LARGE_BLOB_BYTES) return body
+  const stream = () =>
+    body.stream().pipeThrough(
+      new TransformStream({
+        transform(chunk, next) {
+          attempt.noteProgress()
+          next.enqueue(chunk)
+        },
+      }),
+    )
+  return Object.assign(body.slice(0, body.size, body.type), { stream })
 }
 
 /** A prebuilt request's body: its stream if it was made from one, or else its bytes, which keep their Content-Length. */

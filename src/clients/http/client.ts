@@ -3,14 +3,22 @@ import { BoundedMap } from '../../base/bounded-map.ts'
 import { BOOLEAN, FINITE, POSITIVE, type Rule } from '../../base/check.ts'
 import { randomId } from '../../base/platform.ts'
 import { Dependency, type Snapshot } from '../../engine/dependency.ts'
-import { POLICY_RULES, type PolicyOptions, resolveOptions, type Settings } from '../../engine/options.ts'
+import {
+  POLICY_RULES,
+  type PolicyOptions,
+  type RetryContext,
+  resolveOptions,
+  type Settings,
+} from '../../engine/options.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 import { IDEMPOTENCY_KEY } from '../../http/headers.ts'
 import { requestSafety } from '../../http/outgoing.ts'
 import type { Safety } from '../../scope/verdict.ts'
 import { GiveUps, type SdkAbove, sdkAbove } from './sdk-above.ts'
 
-export interface ClientOptions extends PolicyOptions {
+export interface ClientOptions extends Omit<PolicyOptions, 'onRetry'> {
+  /** Awaited before each retry, within the deadline. What it does to the request's `headers` holds from then on. */
+  onRetry?: (retry: RetryContext & { readonly headers: Headers }) => unknown
   /** Declares every request safe to repeat, for an API whose POSTs only read. */
   idempotent?: boolean
   /** Gives every write an `Idempotency-Key` if it has none, for an API that honours keys. */
@@ -24,6 +32,8 @@ export interface ClientOptions extends PolicyOptions {
 export interface ClientControls {
   /** The state of each origin's policy. */
   snapshot(): Snapshot[]
+  /** Forgets every origin's budget, breaker and rate limit, as between tests. Calls under way finish as they were. */
+  reset(): void
 }
 
 /** What one request may say of itself. */
@@ -64,14 +74,20 @@ export class HttpClient {
   readonly #origins = new BoundedMap<Dependency>((each) => each.isInUse)
 
   constructor(options: ClientOptions, rules: Record<string, Rule> = CLIENT_RULES) {
-    this.settings = resolveOptions(options, rules)
+    this.settings = resolveOptions(options as PolicyOptions, rules)
     this.maxReplayBytes = options.maxReplayBytes ?? 1 << 20
     this.idleMs = options.idleMs
     this.#options = { ...options }
   }
 
   get controls(): ClientControls {
-    return { snapshot: () => Array.from(this.#origins.values(), (each) => each.snapshot()) }
+    return {
+      snapshot: () => Array.from(this.#origins.values(), (each) => each.snapshot()),
+      reset: () => {
+        this.#origins.clear()
+        this.giveUps.clear()
+      },
+    }
   }
 
   dependencyOf(origin = 'default'): Dependency {

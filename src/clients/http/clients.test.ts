@@ -1,6 +1,7 @@
 // One suite for every HTTP client. Each is reduced to `send(url, init)`, which gives a status and a text.
 import { Readable } from 'node:stream'
-import { describe, expect, test } from 'vitest'
+import { setTimeout as delay } from 'node:timers/promises'
+import { describe, expect, test, vi } from 'vitest'
 import { CLIENTS } from '../../../test/support/clients.ts'
 import { refused, settled } from '../../../test/support/engine.ts'
 import { closedServer, faulty, serve } from '../../../test/support/http.ts'
@@ -11,6 +12,7 @@ const backoff = () => 0
 const POST = { method: 'POST', body: 'charge' }
 const answer = (status, headers) => ({ kind: 'error', status, headers })
 const headersOf = (server, name) => server.requests.map(({ headers }) => headers[name])
+const statusOf = (failure) => failure.status ?? failure.$response.statusCode
 const giveUpOf = (error) => (error.reason ? error : error.cause)
 
 describe.each(Object.entries(CLIENTS))('%s', (name, create) => {
@@ -76,9 +78,78 @@ describe.each(Object.entries(CLIENTS))('%s', (name, create) => {
 
   test("a POST follows a 401 that retryOn calls 'refused'", async () => {
     const server = await faulty({ script: [401] })
-    const retryOn = async (failure) =>
-      (failure.status ?? failure.$response.statusCode) === 401 ? 'refused' : undefined
+    const retryOn = async (failure) => (statusOf(failure) === 401 ? 'refused' : undefined)
     expect([(await client({ retryOn })(server.url, POST)).status, server.received]).toEqual([200, 2])
+  })
+
+  test('100 POSTs that meet one 401 refresh the token once, and each is carried out once', async () => {
+    let accepted = 0
+    const { url } = await serve((request, response) => {
+      const isValid = request.headers['x-token'] === 'new' && !request.headers['x-stale']
+      if (isValid) accepted++
+      response.writeHead(isValid ? 200 : 401).end('{}')
+    })
+    let token = 'old'
+    let refreshing
+    const login = vi.fn(async () => (token = await delay(20, 'new')))
+    const send = client({
+      retryOn: (failure) => (statusOf(failure) === 401 ? 'refused' : undefined),
+      async onRetry({ headers }) {
+        if (headers.get('x-token') === token) refreshing ??= login().finally(() => (refreshing = undefined))
+        await refreshing
+        headers.set('x-token', token)
+        headers.delete('x-stale')
+      },
+    })
+    const init = { ...POST, headers: { 'X-Token': token, 'X-Stale': 'yes' } }
+    const responses = await Promise.all(Array.from({ length: 100 }, () => send(url, init)))
+    expect([login.mock.calls.length, accepted]).toEqual([1, 100])
+    expect(responses.map(({ status }) => status)).toEqual(Array(100).fill(200))
+  })
+
+  test('only the first retry after a 401 is free', async () => {
+    const server = await faulty({ script: () => 401 })
+    const { status } = await client({ retryOn: () => 'refused', budget: { ratio: 0, reserve: 0 } })(server.url, POST)
+    expect([status, server.received]).toEqual([401, 2])
+  })
+
+  test('a 429 whose limit resets after the deadline comes back at once', async () => {
+    const server = await faulty({ script: [answer(429, { 'x-ratelimit-remaining': '0', 'x-ratelimit-reset': '60' })] })
+    expect([(await client()(server.url)).status, server.received]).toEqual([429, 1])
+  })
+
+  test('a batch waits for the reset once its quota is spent, and other callers do not', async () => {
+    const clock = new VirtualClock()
+    const times = []
+    const { url } = await serve((_, response) => {
+      times.push(clock.now())
+      response.writeHead(200, { ratelimit: '"all";r=0;t=30' }).end()
+    })
+    const [usual, batch] = [client({ clock }), client({ clock, wait: true })]
+    for (const send of [usual, usual, batch]) await (await send(url)).text()
+    const call = batch(url)
+    await expect.poll(() => batch.snapshot()[0].waiting, { interval: 5, timeout: 20_000 }).toBe(1)
+    await clock.advance(30_000)
+    await call
+    expect(times).toEqual([0, 0, 0, 30_000])
+  })
+
+  test('reset() forgets an empty budget', async () => {
+    const server = await faulty({ script: () => 503 })
+    const send = client({ budget: { ratio: 0, reserve: 1 } })
+    await send(server.url)
+    send.reset()
+    await send(server.url)
+    expect(server.received).toBe(4)
+  })
+
+  test('a write that is never answered ends, with no deadline set', async () => {
+    const clock = new VirtualClock()
+    const server = await faulty({ script: () => 'hang' })
+    const call = settled(create({ clock })(server.url, POST))
+    await server.waitFor(1)
+    await clock.advance(isAws ? 960_000 : 300_000)
+    expect([outcomeOf(await call), server.received]).toEqual(['unknown', 1])
   })
 
   test('an inherited deadline reaches the server, and ends the call and its connection', async () => {
@@ -198,6 +269,27 @@ describe.each(Object.entries(CLIENTS))('%s', (name, create) => {
       const sent = server.requests.map(({ body, headers }) => `${headers['idempotency-key']} ${body}`)
       expect(sent).toEqual(Array(3).fill(expect.stringMatching(/^[\da-f-]{36} .*charge/s)))
       expect(new Set(sent).size).toBe(1)
+    })
+
+    test.each([
+      ['a stream', (chunks) => Readable.from(chunks)],
+      ['a Blob', (chunks) => new Blob(chunks)],
+    ])('an upload of %s that keeps moving may take over five minutes', async (_, bodyOf) => {
+      const clock = new VirtualClock()
+      const { url } = await serve(async (request, response) => {
+        let bytes = 0
+        // More than the sockets' buffers hold is read between one wait and the next.
+        const waitsAt = [0, 20 << 20]
+        for await (const { length } of request) {
+          if (bytes >= waitsAt[0]) await clock.advance(200_000).then(() => waitsAt.shift())
+          bytes += length
+        }
+        response.end(`${bytes}`)
+      })
+      const body = bodyOf(Array(24).fill(Buffer.alloc(1 << 20)))
+      // While it may follow a redirect, axios takes the whole body into memory at once.
+      const response = await create({ clock })(url, { method: 'POST', body, maxRedirects: 0 })
+      expect([await response.text(), clock.now()]).toEqual([`${24 << 20}`, 400_000])
     })
 
     test('a stream past maxReplayBytes arrives whole, once', async () => {

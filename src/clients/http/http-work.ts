@@ -6,6 +6,7 @@ import { classifyError } from '../../failures/classify-error.ts'
 import { statusFailure } from '../../failures/classify-status.ts'
 import { consult, failAttempt, meaningOfStatus, overrule, unproven } from '../../failures/judge.ts'
 import { OUTCOME, outcomeOfAnswer } from '../../failures/outcome.ts'
+import { readQuota } from '../../failures/quota.ts'
 import { errorOf } from '../../failures/retry-error.ts'
 import { IDEMPOTENCY_KEY, REQUEST_ATTEMPT, REQUEST_RETRY, REQUEST_TIMEOUT } from '../../http/headers.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
@@ -48,6 +49,7 @@ export abstract class HttpWork<T extends HttpAnswer> implements Work<T> {
   protected redirected = false
   readonly #facts: RequestTraits
   #wasGivenUp = false
+  #wasChallenged = false
 
   constructor(client: HttpClient, facts: RequestTraits) {
     this.safety = facts.safety
@@ -58,6 +60,7 @@ export abstract class HttpWork<T extends HttpAnswer> implements Work<T> {
     this.#facts = facts
   }
 
+  abstract readonly headers: Headers
   /** Sends one attempt, and ends it with `onAnswer` or `onError`. */
   protected abstract transmit(attempt: Attempt<T>): void
   protected abstract deliver(answer: T, end: CallEnd): void
@@ -143,13 +146,23 @@ export abstract class HttpWork<T extends HttpAnswer> implements Work<T> {
   }
 
   #meaningOf(answer: T, ruling: Ruling): Meaning {
+    const { wait, rate } = this.client.settings
+    const meaning = this.#judge(answer, ruling)
+    return wait || rate ? { ...meaning, quota: readQuota(answer.header) } : meaning
+  }
+
+  #judge(answer: T, ruling: Ruling): Meaning {
     const { status, header, error } = answer
     const usual = meaningOfStatus(status, header, this.safety === 'keyed', ruling)
     const failure = error ? overrule(ruling, classifyError(error), statusFailure(status, header)) : usual.failure
     if (!failure) return error ? { status, fault: usual.fault } : usual
     // The write itself was accepted, whatever became of the page that it pointed to.
     const wasAccepted = this.safety !== 'safe' && (this.redirected || answer.redirected)
-    return { status, failure: wasAccepted ? { ...failure, outcome: 'unknown' } : failure }
+    if (wasAccepted) return { status, failure: { ...failure, outcome: 'unknown' } }
+    // A token expires for all calls at once, which no budget could pay for. So each may present a new one, once.
+    const isRoutine = status === 401 && ruling === 'refused' && !this.#wasChallenged
+    this.#wasChallenged ||= isRoutine
+    return { status, failure: { ...failure, isRoutine } }
   }
 }
 

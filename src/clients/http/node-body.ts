@@ -5,8 +5,9 @@ import type { RetryOn } from '../../engine/options.ts'
 import type { CallEnd } from '../../engine/work.ts'
 import { ReplayStream } from '../fetch/replay-stream.ts'
 import { askWithCopy, MAX_DRAIN_MS, SMALL_BODY_BYTES } from './answer.ts'
-import { type Cut, cutAtDeadline, IdleTimer } from './body-timers.ts'
+import { type Cut, DeadlineTimer, IdleTimer } from './body-timers.ts'
 import type { HttpClient } from './client.ts'
+import { toHeaders } from './header-record.ts'
 
 export const ignore = () => {}
 
@@ -53,25 +54,21 @@ interface NodeResponse {
 
 /** `retryOn` is given a standard `Response`, whichever client it serves. */
 export function askAboutStream(retryOn: RetryOn, response: NodeResponse, body: Readable) {
-  const headers = new Headers()
-  for (const [name, values] of Object.entries(response.headers)) {
-    if (!name.startsWith(':')) for (const value of [values].flat()) headers.append(name, value)
-  }
-  return askWithCopy(retryOn, { ...response, headers }, () => peek(body))
+  return askWithCopy(retryOn, { ...response, headers: toHeaders(response.headers) }, () => peek(body))
 }
 
 /** Holds a body to the user's deadline and to `idleMs`. Returns a function that stops doing so. */
 export function limitBody(body: Readable, client: HttpClient, end: CallEnd, idleMs = client.idleMs): () => void {
   const { clock } = client.settings
   const cut: Cut = (error) => void body.on('error', ignore).destroy(error)
-  const stopDeadline = cutAtDeadline(clock, end, cut)
-  if (!idleMs) return stopDeadline
+  const deadline = new DeadlineTimer().start(clock, end, cut)
+  if (!idleMs) return () => deadline.stop()
   const idle = new IdleTimer(clock, idleMs, (error) => body.readableLength > 0 || cut(error))
   idle.restart()
   // Unlike `on`, this does not start the flow.
   body.prependListener('data', () => idle.restart())
   return () => {
-    stopDeadline()
+    deadline.stop()
     idle.stop()
   }
 }

@@ -41,6 +41,10 @@ export class GiveUps {
     if (retryId) this.#latest.remember(`${origin} ${retryId}`, () => ({ at: now })).at = now
   }
 
+  clear(): void {
+    this.#latest.clear()
+  }
+
   covers(origin: string | undefined, { retryId, isRetry, idIsUnique }: SdkAbove, now: number): boolean {
     const giveUp = (isRetry || idIsUnique) && this.#latest.get(`${origin} ${retryId}`)
     return !!giveUp && now - giveUp.at < REMEMBERED_MS

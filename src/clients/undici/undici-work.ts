@@ -4,8 +4,10 @@ import type { Call } from '../../engine/call.ts'
 import type { Attempt, CallEnd } from '../../engine/work.ts'
 import type { Scope } from '../../scope/scope.ts'
 import { ReplayStream } from '../fetch/replay-stream.ts'
-import { cutAtDeadline, IdleTimer } from '../http/body-timers.ts'
+import { withProgress } from '../fetch/request-body.ts'
+import { DeadlineTimer, IdleTimer } from '../http/body-timers.ts'
 import type { HttpClient } from '../http/client.ts'
+import { toHeaders } from '../http/header-record.ts'
 import { HttpWork } from '../http/http-work.ts'
 import { type BodyReader, UndiciAttempt, type UndiciHeaders, type UndiciListener } from './undici-attempt.ts'
 import { DispatchHeaders, repeatableBody } from './undici-request.ts'
@@ -23,10 +25,11 @@ export class UndiciWork
   readonly #handler: Dispatcher.DispatchHandler
   readonly #headers: DispatchHeaders
   readonly #body: unknown
+  #edited: Headers | undefined
   #call: Call | undefined
   #latest: UndiciAttempt | undefined
   #isReading = false
-  #stopDeadline: (() => void) | undefined
+  #deadline: DeadlineTimer | undefined
   #idle: IdleTimer | undefined
 
   constructor(
@@ -49,6 +52,11 @@ export class UndiciWork
 
   get url(): string {
     return `${this.origin ?? ''}${this.#request.path}`
+  }
+
+  get headers(): Headers {
+    this.#edited ??= toHeaders(this.#headers.with(() => {}))
+    return this.#edited
   }
 
   get rawHeaders() {
@@ -88,8 +96,9 @@ export class UndiciWork
   }
 
   protected transmit(attempt: Attempt<UndiciAttempt>): void {
-    const headers = this.#headers.with((set) => this.writeHeaders(attempt, set))
-    const body = this.upload ? this.upload.open().values() : this.#body
+    const given = this.#edited ? new DispatchHeaders(this.#edited) : this.#headers
+    const headers = given.with((set) => this.writeHeaders(attempt, set))
+    const body = this.upload ? this.upload.open(attempt).values() : withProgress(this.#body, attempt)
     this.#latest = new UndiciAttempt(attempt, this)
     this.#dispatch(Object.assign({}, this.#request, { headers, body }), this.#latest)
   }
@@ -131,7 +140,7 @@ export class UndiciWork
     } catch (bug) {
       return cut(bug as Error)
     }
-    if (!this.aborted) this.#stopDeadline = cutAtDeadline(settings.clock, end, cut)
+    if (!this.aborted) this.#deadline = new DeadlineTimer().start(settings.clock, end, cut)
   }
 
   protected fail(error: unknown): void {
@@ -154,7 +163,7 @@ export class UndiciWork
   }
 
   #stopReading(): void {
-    this.#stopDeadline?.()
+    this.#deadline?.stop()
     this.#idle?.stop()
     this.#idle = undefined
   }
