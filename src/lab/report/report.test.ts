@@ -73,6 +73,7 @@ describe('the summary', () => {
     const runs = [run('naive', 0, 81), run('ours', 0, 0.02), run('shy', 0, 0)]
     expect(summarise(runs).focus).toBe('amplification')
     expect(said(runs)[1]).toBe('Best load: shy (0.00×) and ours (0.02×). The worst was naive (81.00×).')
+    expect(said([...runs, run('eager', 0, 81)])[1]).toMatch('The worst were naive and eager (81.00×).')
   })
 
   it('ranks a run that never recovered last, and does not let it make the others tie', () => {

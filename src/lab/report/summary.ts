@@ -72,6 +72,8 @@ function whoDidBest(runs: readonly Run[], columns: Column[], focus: Focus): Stat
   const scores = order.map((run) => scoreOf(column, run)).filter((score) => score > -Number.MAX_VALUE)
   const margin = TIE * (Math.max(...scores) - Math.min(...scores))
   const winners = order.filter((run) => scoreOf(column, best) - scoreOf(column, run) <= margin)
+  const losers = order.filter((run) => formatFigure(column, run) === formatFigure(column, worst))
+  const last = `The worst ${losers.length > 1 ? 'were' : 'was'} ${namesOf(losers)} (${formatFigure(column, worst)}).`
   const withFigure = (run: Run) => `${run.name} (${formatFigure(column, run)})`
   const others = columns.filter((other) => other !== column)
   const gains = others.filter((other) => isWellAhead(other, best, worst)).map((other) => against(other, best, worst))
@@ -84,7 +86,7 @@ function whoDidBest(runs: readonly Run[], columns: Column[], focus: Focus): Stat
     gains.length > 0 && `Between the two, that means ${list.format(gains)}.`,
   ]
   return [
-    { label, text: `${list.format(winners.map(withFigure))}. The worst was ${withFigure(worst)}.` },
+    { label, text: `${list.format(winners.map(withFigure))}. ${last}` },
     { label: 'Why', text: why.filter(Boolean).join(' ') },
     { label: 'The price', text: costs.length > 0 ? `With ${best.name}, ${costs.join('; ')}.` : '' },
   ].filter(({ text }) => text)

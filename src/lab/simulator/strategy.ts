@@ -16,7 +16,7 @@ export const STYLE_TEXT: Record<Style, readonly [name: string, description: stri
   fixed: ['fixed interval', 'Every layer retries after the same wait.'],
   exponential: ['exponential', 'Every layer retries, doubling the wait each time.'],
   jitter: ['full jitter', 'Every layer retries, after a random, growing wait.'],
-  breaker: ['textbook breaker', 'Full jitter, and 5 failures in a row stop all calls for 10 s.'],
+  breaker: ['textbook breaker', 'Five failures in a row stop all calls for 10 s. Retries use full jitter.'],
   stormless: ['stormless', 'Budget, breaker, deadlines, one retrying layer.'],
 }
 

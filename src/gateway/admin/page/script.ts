@@ -79,7 +79,7 @@ export function showStatus(draw: Draw, data: PageData, parts: PageParts): void {
   }
 
   function upstreamNotice({ name, health, findings, recent }: UpstreamStatus): Notice {
-    const load = `Attempts ${rate(recent.attemptsPerSecond)}, for calls ${rate(recent.callsPerSecond)}.`
+    const load = `Calls ${rate(recent.callsPerSecond)}, attempts ${rate(recent.attemptsPerSecond)}.`
     const detail = `${findings.join(', ')}. ${load}`
     return { headline: `${name} is ${health}`, detail, tone: data.tones[health], upstream: name }
   }
