@@ -9,7 +9,7 @@ const [TRACE_ID, CALLER_ID] = ['0af7651916cd43dd8448eb211c80319c', 'b7ad6b716920
 const [SERVER, CLIENT, ERROR] = [2, 3, 2]
 const valuesOf = (attributes) => Object.fromEntries(attributes.map(({ key, value }) => [key, Object.values(value)[0]]))
 
-test('with OTEL_* set, a collector gets a span for each request, and under it one for each attempt', async () => {
+async function collecting() {
   const spans = []
   const collector = await serve(async (request, response) => {
     for (const { resource, scopeSpans } of (await json(request)).resourceSpans) {
@@ -18,12 +18,13 @@ test('with OTEL_* set, a collector gets a span for each request, and under it on
     }
     response.end('{}')
   })
+  return { spans, env: { OTEL_EXPORTER_OTLP_ENDPOINT: collector.url, OTEL_EXPORTER_OTLP_PROTOCOL: 'http/json' } }
+}
+
+test('with OTEL_* set, a collector gets a span for each request, and under it one for each attempt', async () => {
+  const { spans, env } = await collecting()
+  env.OTEL_SERVICE_NAME = 'edge'
   const server = await faulty({ script: [503] })
-  const env = {
-    OTEL_EXPORTER_OTLP_ENDPOINT: collector.url,
-    OTEL_EXPORTER_OTLP_PROTOCOL: 'http/json',
-    OTEL_SERVICE_NAME: 'edge',
-  }
   const route = { name: 'orders', path: '/orders', backoff: { baseMs: 1 } }
   const gateway = await command(oneRoute(server, { route, log: { access: true } }), { env })
   const headers = { traceparent: `00-${TRACE_ID}-${CALLER_ID}-01`, tracestate: 'a=1', baggage: 'b=secret' }
@@ -47,6 +48,17 @@ test('with OTEL_* set, a collector gets a span for each request, and under it on
   ])
   expect(gateway.lines.find(({ path }) => path === '/nowhere').traceId).toBe(unrouted.traceId)
   expect(JSON.stringify(spans)).not.toContain('secret')
+})
+
+test.each([
+  ['team=shop', 'stormless'],
+  ['team=shop,service.name=edge', 'edge'],
+])('with the resource attributes %s, the service is %s', async (attributes, service) => {
+  const { spans, env } = await collecting()
+  const gateway = await command(oneRoute(await faulty()), { env: { ...env, OTEL_RESOURCE_ATTRIBUTES: attributes } })
+  await ask(gateway)
+  await gateway.stop()
+  expect(spans).toMatchObject([{ service }, { service }])
 })
 
 test('a collector that is down fails no request, and no stop', async () => {

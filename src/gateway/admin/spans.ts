@@ -1,5 +1,5 @@
 import { type Attributes, propagation, ROOT_CONTEXT, type Span, SpanKind, trace } from '@opentelemetry/api'
-import { NodeSDK, resources } from '@opentelemetry/sdk-node'
+import { NodeSDK } from '@opentelemetry/sdk-node'
 import { httpStatusOf } from '../../failures/grpc-status.ts'
 import { within } from '../../idempotency/within.ts'
 import { attemptOutcome, endSpan, methodAttributes, serverAttributes, spanNameOf } from '../../telemetry/otel-spans.ts'
@@ -12,13 +12,13 @@ import { safeHost, safePath } from './log.ts'
 /** A collector that is down must not hold up a stop. */
 const FLUSH_MS = 1500
 
+/** The SDK puts a name given in code above one from the environment. */
+const defaultName = ({ OTEL_SERVICE_NAME, OTEL_RESOURCE_ATTRIBUTES = '' }: NodeJS.ProcessEnv) =>
+  OTEL_SERVICE_NAME || /(^|,)\s*service\.name\s*=/.test(OTEL_RESOURCE_ATTRIBUTES) ? undefined : 'stormless'
+
 /** A span for each request, and under it one for each attempt. The SDK takes its settings from the environment. */
 export class Spans {
-  readonly #sdk = new NodeSDK({
-    resource: resources.defaultResource().merge(resources.resourceFromAttributes({ 'service.name': 'stormless' })),
-    metricReaders: [],
-    logRecordProcessors: [],
-  })
+  readonly #sdk = new NodeSDK({ serviceName: defaultName(process.env), metricReaders: [], logRecordProcessors: [] })
   readonly #tracer = trace.getTracer('stormless')
   readonly #open = new WeakMap<Inbound, Span>()
 
