@@ -40,7 +40,7 @@ function write(name, content) {
 }
 const [small, large] = [write('small', 'x'.repeat(100)), write('large', Buffer.alloc(MIB))]
 
-const SMALL = { path: '/files/small', bytes: 100, count: 12_800 }
+const SMALL = { path: '/files/small', bytes: 100, count: 6400 }
 const LARGE = { path: '/files/large', bytes: MIB, count: 320 }
 const streamed = (framing, bytes, count) => ({ path: `/streams/${framing}/${bytes}`, bytes, count })
 const http1 = (connections, ...flags) => h2load(connections, '--h1', ...flags)
@@ -67,9 +67,9 @@ const ROWS = [
   ['HTTPS GET, 2 MB in chunks', streamed('chunked', 2 * MB, 64), http1(8)],
   ['HTTPS GET, 500 MB in chunks', streamed('chunked', 500 * MB, 1), http1(1)],
   ['HTTPS GET, 10 MB in chunks, slow readers', streamed('chunked', 10 * MB, 8), slowReaders],
-  ['HTTPS WebSocket, 100 B echoed', { path: '/sockets/echo', bytes: 100, count: 9600 }, webSockets(32)],
-  ['HTTP/2 GET, 100 B', { ...SMALL, count: 9600 }, h2load(8, '-m4')],
-  ['HTTP/2 POST, 100 B', { ...SMALL, count: 6400 }, h2load(8, '-m4', '-d', small)],
+  ['HTTPS WebSocket, 100 B echoed', { path: '/sockets/echo', bytes: 100, count: 4800 }, webSockets(32)],
+  ['HTTP/2 GET, 100 B', SMALL, h2load(8, '-m4')],
+  ['HTTP/2 POST, 100 B', { ...SMALL, count: 3200 }, h2load(8, '-m4', '-d', small)],
   ['HTTP/2 POST, 1 MiB', streamed('fixed', 100, 96), h2load(8, '-d', large)],
   ['HTTP/2 GET, 2 MB in chunks', streamed('chunked', 2 * MB, 64), h2load(8)],
 ]
@@ -147,17 +147,20 @@ try {
   }
   const asked = new RegExp(process.argv.slice(2).join('|'))
   const table = []
+  const warm = new Set()
   for (const row of ROWS.filter(([title]) => asked.test(title))) {
     const entrants = proxies.filter(({ name }) => takesPart(name, row[0]))
     const samples = Object.fromEntries(entrants.map(({ name }) => [name, []]))
-    // The compiler takes some 30,000 requests to settle.
-    const warmUps = row[1].count > 1000 ? 3 : 1
+    // The compiler takes some 30,000 requests to settle on each protocol.
+    const [protocol] = row[0].split(' ')
+    const warmUps = row[1].count > 1000 && !warm.has(protocol) && warm.add(protocol) ? 4 : 1
     for (let round = 0; round < warmUps + ROUNDS; round++)
       for (const proxy of entrants) samples[proxy.name].push(await measure(proxy, row))
     const cost = (name) => samples[name] && median(samples[name].slice(warmUps))
     const ratio = (name) => (cost(name) ? (cost('stormless') / cost(name)).toFixed(2) : '')
     const figure = (name) => (cost(name) ? Number(cost(name).toPrecision(3)).toLocaleString('en') : '')
     const costs = Object.fromEntries(proxies.map(({ name }) => [name, figure(name)]))
+    console.error(`${row[0]}: ${ratio('nginx')} × nginx`)
     table.push({ '': row[0], ...costs, '÷ nginx': ratio('nginx'), '÷ http-proxy-3': ratio('http-proxy-3') })
   }
   printTable('CPU µs for each request or message. Targets: at most 3 × nginx, and 0.6 × http-proxy-3', table)
