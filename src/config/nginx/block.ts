@@ -40,7 +40,13 @@ export class Block {
 
   /** Those of the nearest block that has any: in nginx, one of a name hides all that would be inherited. */
   all(name: string): Directive[] {
-    return this.#byName.get(name) ?? this.#parent?.all(name) ?? []
+    const meant = this.isGrpc ? name.replace(/^proxy_/, 'grpc_') : name
+    return this.#byName.get(meant) ?? this.#parent?.all(meant) ?? []
+  }
+
+  /** Under `grpc_pass`, each `grpc_` directive takes the place of the `proxy_` one, and is read by that name. */
+  get isGrpc(): boolean {
+    return this.#byName.has('grpc_pass')
   }
 
   /** As `all`, for directives that hide each other. They stay in the order of the file. */

@@ -12,8 +12,11 @@ function speaksHttp10(scope: Block): boolean {
   return directive?.args[0] === '1.0'
 }
 
+export const speaksHttp2 = (scope: Block) => scope.isGrpc || scope.value('proxy_http_version') === '2'
+
 /** HTTP/1.0 has no chunks, so a body must be counted first. */
-export const buffersRequests = (scope: Block) => speaksHttp10(scope) || scope.flag('proxy_request_buffering', true)
+export const buffersRequests = (scope: Block) =>
+  speaksHttp10(scope) || scope.flag('proxy_request_buffering', !scope.isGrpc)
 
 /**
  * How long an `upstream` block keeps idle connections. From 1.29.7 on nginx keeps them without being asked, but a file

@@ -108,14 +108,19 @@ define(ANY, 'proxy_ssl_ciphers proxy_ssl_protocols:1-6 proxy_ssl_verify_depth', 
   dropped: "Node.js's TLS defaults apply: TLS 1.2 or later",
 })
 define(ANY, 'client_body_timeout proxy_send_timeout send_timeout', {
-  dropped: 'one idle limit, taken from proxy_read_timeout, covers both directions',
+  dropped: 'one idle limit, taken from the read timeout, covers both directions',
 })
+
+// These are to grpc_pass what their namesakes are to proxy_pass.
+const GRPC_TOO =
+  /^proxy_(pass|buffer_size|socket_keepalive|(connect|read|send)_timeout|(hide|pass|set)_header|next_upstream.*|ssl_.*)$/
+for (const [name, rule] of [...rules]) if (GRPC_TOO.test(name)) rules.set(name.replace('proxy', 'grpc'), rule)
 
 export const RULES: ReadonlyMap<string, DirectiveRule[]> = rules
 
 /** Directives that are not supported, but may be given the value that switches them off. */
 export const INERT_VALUES: ReadonlyMap<string, string> = new Map([
-  ...`auth_basic auth_request autoindex gzip limit_req_dry_run proxy_cache proxy_intercept_errors
+  ...`auth_basic auth_request autoindex grpc_intercept_errors gzip limit_req_dry_run proxy_cache proxy_intercept_errors
     server_name_in_redirect ssl_early_data ssl_verify_client`
     .split(/\s+/)
     .map((name) => [name, 'off'] as const),
@@ -131,7 +136,7 @@ const REASONS: [RegExp, string][] = [
   [/^limit_(conn|rate)/, "the gateway limits a client's requests a second, but not its connections or bytes"],
   [/^sticky$/, 'the gateway sets no cookie; to keep a client on one server, use "hash" or "ip_hash"'],
   [/^(proxy_cache|proxy_store|proxy_no_cache)/, 'the gateway has no cache'],
-  [/^(fastcgi|uwsgi|scgi|grpc|memcached)_|^(stream|mail)$/, 'the gateway proxies only HTTP'],
+  [/^(fastcgi|uwsgi|scgi|memcached)_|^(stream|mail)$/, 'the gateway proxies only HTTP'],
   [/^(autoindex|mp4|flv)(_|$)/, 'the gateway serves no files'],
   [/^break$/, 'the gateway runs no scripts; use server_name, location and return'],
 ]

@@ -74,7 +74,7 @@ export function locationRewrites(
   const url = target.directive.args[0] ?? ''
   const prefix = literal(onTheWire(match.path ?? match.exact ?? ''))
   const undo = target.uri ? { from: url, to: absolute(scope, prefix) } : { from: `${url}/`, to: absolute(scope, '/') }
-  const standard = target.variable ? [] : [undo]
+  const standard = target.variable || scope.isGrpc ? [] : [undo]
   const directives = scope.all('proxy_redirect')
   if (directives.some(({ args }) => args.length === 1 && args[0] === 'off')) return undefined
   if (directives.length === 0) return standard

@@ -118,6 +118,8 @@ function routeOf(written: Location): RouteInput {
 function proxied(location: Location, pass: Directive): RouteInput {
   const { scope, bindings, blockers } = location
   blockers.each(scope.own('try_files'), noFiles)
+  if (scope.isGrpc && scope.own('proxy_pass').length > 0)
+    fail(pass, 'a location takes proxy_pass or grpc_pass, not both')
   const target = parseTarget(pass, bindings)
   const { name, servers } = location.upstreams.use(target, scope, bindings)
   if (servers === 0) return { respond: { status: 502 } }

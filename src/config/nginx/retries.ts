@@ -6,6 +6,9 @@ import type { Directive } from './parse.ts'
 import { count, MAX_TIME_MS, time } from './units.ts'
 
 const READ_TIMEOUT_MS = 60_000
+const GRPC_FAILOVER =
+  'a gRPC call is a POST, so it fails over only if it never left; for methods that are safe to repeat, ' +
+  'convert this file, and give their route "idempotent: true" and no "retryOn"'
 
 /** The route's timeouts and retries, from `proxy_read_timeout` and the `proxy_next_upstream` family. */
 export function retryPolicy({ scope, notes }: Location, pass: Directive, servers: number): Partial<RouteInput> {
@@ -45,7 +48,8 @@ export function retryPolicy({ scope, notes }: Location, pass: Directive, servers
     if (conditions.has('timeout')) {
       hazard('nginx resends a PUT or DELETE that timed out, though the first may still land; the gateway does not')
     }
-    if (!conditions.has('http_503'))
+    if (scope.isGrpc) hazard(GRPC_FAILOVER)
+    else if (!conditions.has('http_503'))
       hazard('a 503 does not fail over; add http_503 to proxy_next_upstream if it should')
     if (conditions.has('http_500'))
       hazard('http_500 repeats requests that hit a bug, and counts them against the server')
@@ -69,5 +73,5 @@ function failures(directive: Directive, condition: string): (string | number)[] 
   if (condition === 'error' || condition === 'timeout') return [condition]
   if (/^http_(403|404|429|500|502|503|504)$/.test(condition)) return [Number(condition.slice('http_'.length))]
   if (condition === 'invalid_header' || condition === 'non_idempotent') return []
-  return fail(directive, `"${condition}" is not a condition of proxy_next_upstream`)
+  return fail(directive, `"${condition}" is not a condition of ${directive.name}`)
 }

@@ -75,7 +75,7 @@ export function listenerOf(
   { name, directive, servers, fallback, flags }: Socket,
   { notes, directory }: Translation,
 ): ListenerInput {
-  if (!flags.has('ssl')) return flags.has('http2') ? fail(directive, 'HTTP/2 without TLS is not supported') : name
+  if (!flags.has('ssl')) return name
   if (!fallback.one('ssl_certificate')) fail(directive, `the default server of ${name} has no ssl_certificate`)
   const pairs = [fallback, ...servers].flatMap((server) => keyPairs(server, directory))
   for (const certificate of [...servers].flatMap((server) => server.all('ssl_certificate'))) {

@@ -20,7 +20,7 @@ const MAX_EXPANDED_CHARACTERS = 16 * 1024 * 1024
 
 const ALWAYS = [
   'responses stream at the pace of their client, and are not buffered',
-  'upstreams get HTTP/1.1, with Request-Timeout-Ms and, on a retry, Request-Attempt',
+  'upstreams never get HTTP/1.0, and get Request-Timeout-Ms and, on a retry, Request-Attempt',
   'error pages are problem+json, and there is no Server header',
   'X-Accel-* headers are hidden but not obeyed',
 ]

@@ -3,7 +3,7 @@ import { fail, formatPlace } from '../error.ts'
 import type { UpstreamInput } from '../schema.ts'
 import type { Block } from './block.ts'
 import type { Blockers } from './blockers.ts'
-import { closesConnections, keepAliveMs } from './connections.ts'
+import { closesConnections, keepAliveMs, speaksHttp2 } from './connections.ts'
 import type { Notes } from './notes.ts'
 import type { Directive } from './parse.ts'
 import { count, time } from './units.ts'
@@ -24,7 +24,8 @@ export interface ProxyPass {
 
 export function parseTarget(directive: Directive, bindings: Bindings): ProxyPass {
   const [written = ''] = directive.args
-  const url = withConstants(written, bindings)
+  const given = withConstants(written, bindings)
+  const url = directive.name === 'grpc_pass' ? asHttpUrl(directive, given) : given
   const [, protocol, socket, name, uri = ''] = /^(https?):\/\/(?:(unix:[^:$]+):?|([^/$?]+))(.*)$/is.exec(url) ?? []
   const authority = socket ?? name
   if (!authority || !/^(\/|\$(request_uri|uri)\b|$)/.test(uri)) {
@@ -36,6 +37,18 @@ export function parseTarget(directive: Directive, bindings: Bindings): ProxyPass
   const scheme = protocol?.toLowerCase() === 'https' ? 'https' : 'http'
   const host = socket ? 'localhost' : authority.replace(scheme === 'https' ? /:443$/ : /:80$/, '')
   return { directive, scheme, authority, host, uri, variable: written.includes('$') }
+}
+
+/** `grpc_pass` needs no scheme, and takes no URI. */
+function asHttpUrl(directive: Directive, target: string): string {
+  const [, secure = '', authority] = /^(?:grpc(s?):\/\/)?(unix:[^:$]+:?|[^/$?]+)$/i.exec(target) ?? []
+  if (!authority) {
+    fail(
+      directive,
+      '"grpc_pass" needs a host or upstream, perhaps after grpc:// or grpcs://, with no path, and no variable but a constant from "set"',
+    )
+  }
+  return `http${secure}://${authority}`
 }
 
 interface UpstreamMember {
@@ -92,9 +105,13 @@ export class Upstreams {
     }
     const members = group?.members ?? [{ address: authority }]
     const connect = scope.one('proxy_connect_timeout')
+    const isHttp2 = speaksHttp2(scope)
+    const keptMs = closesConnections(scope) ? 0 : (group?.keepAliveMs ?? 0)
     const settings = {
       connectTimeoutMs: connect && time(connect),
-      keepAliveMs: closesConnections(scope) ? 0 : (group?.keepAliveMs ?? 0),
+      protocol: isHttp2 ? ('http2' as const) : undefined,
+      // An HTTP/2 server says which requests its closing has missed, so keeping a connection loses none.
+      keepAliveMs: isHttp2 ? group?.keepAliveMs || undefined : keptMs,
       hash: group?.hash && hashTemplate(group.hash, bindings),
       tls: scheme === 'https' ? this.#tls(target, scope) : undefined,
     }
@@ -126,7 +143,7 @@ export class Upstreams {
     const verify = scope.flag('proxy_ssl_verify', false)
     const given = scope.one('proxy_ssl_name')
     const name = (given?.args[0] ?? host).replace('$proxy_host', () => host).replace(/:\d+$/, '')
-    if (given && name.includes('$')) fail(given, '"proxy_ssl_name" supports no variable but $proxy_host')
+    if (given && name.includes('$')) fail(given, `"${given.name}" supports no variable but $proxy_host`)
     const named = (verify || scope.flag('proxy_ssl_server_name', false)) && !/^(\[.*|[\d.]+)$/.test(name)
     return {
       verify,
