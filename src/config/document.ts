@@ -1,7 +1,7 @@
 import stripJsonComments from 'strip-json-comments'
 import { type Document, isCollection, isMap, isNode, isScalar, isSeq, LineCounter, visit, type YAMLError } from 'yaml'
 import { ConfigError, type ConfigProblem, type FilePosition, fail } from './error.ts'
-import { readTextFile } from './text-file.ts'
+import { isGarbled, NO_BREAK_SPACE, NOT_UTF8, readTextFile } from './text-file.ts'
 import type { Locate, Path } from './validate.ts'
 import { expandAliases, parseYaml, type Refuse } from './yaml-limits.ts'
 
@@ -44,6 +44,7 @@ export function readDocument(file: string, env?: Environment): ParsedDocument {
       if (node.source.startsWith('.')) report(node, QUOTE)
     },
     Scalar(role, node) {
+      if (isGarbled(node.source ?? '')) report(node, NOT_UTF8)
       if (!env || role === 'key' || typeof node.value !== 'string') return
       node.value = expand(node.value, env, (message) => report(node, message))
     },
@@ -63,7 +64,7 @@ const QUOTE = 'put quotes around a value that begins with * or ['
 function explain({ message, pos: [offset] }: YAMLError, text: string): string {
   // Both come with text that was copied from a page.
   if (text.startsWith('```', offset)) return 'remove the ``` lines around the text'
-  if (/^.*\u00a0/.test(text.slice(offset))) return 'this line has a no-break space; type an ordinary one in its place'
+  if (/^.*\u00a0/.test(text.slice(offset))) return NO_BREAK_SPACE
   if (text.startsWith('${', offset - 1)) return 'inside [ ] or { }, put quotes around a value that reads a variable'
   return text[offset] === '*' || text.startsWith(']:', offset - 1) ? QUOTE : message
 }

@@ -3,6 +3,11 @@ import { type FilePosition, fail } from './error.ts'
 
 const MAX_FILE_BYTES = 1024 * 1024
 
+/** Bytes of another encoding do no harm in a comment, so each reader looks for them in what it keeps. */
+export const isGarbled = (text: string) => text.includes('\ufffd')
+export const NOT_UTF8 = 'this line is not UTF-8 text; save the file as UTF-8'
+export const NO_BREAK_SPACE = 'this line has a no-break space; type an ordinary one in its place'
+
 /** Reads a UTF-8 file of bounded size. A failure is reported at `from`, the place that named the file. */
 export function readTextFile(file: string, from?: FilePosition): string {
   try {

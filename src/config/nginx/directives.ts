@@ -138,6 +138,7 @@ const REASONS: [RegExp, string][] = [
   [/^(proxy_cache|proxy_store|proxy_no_cache)/, 'the gateway has no cache'],
   [/^(fastcgi|uwsgi|scgi|memcached)_|^(stream|mail)$/, 'the gateway proxies only HTTP'],
   [/^(autoindex|mp4|flv)(_|$)/, 'the gateway serves no files'],
+  [/^(gunzip|gzip_static|brotli)/, 'the gateway passes bodies on as they are'],
   [/^break$/, 'the gateway runs no scripts; use server_name, location and return'],
 ]
 

@@ -1,4 +1,5 @@
 import { type FilePosition, fail } from '../error.ts'
+import { isGarbled, NO_BREAK_SPACE, NOT_UTF8 } from '../text-file.ts'
 
 export interface Directive extends Required<FilePosition> {
   name: string
@@ -73,6 +74,8 @@ function* tokenise(text: string, file: string): Generator<Token> {
       if (quote && at >= text.length) fail(place, `this ${quote} is never closed`)
       if (at - start > MAX_WORD_LENGTH) fail(place, `a word is longer than ${MAX_WORD_LENGTH} characters`)
       const word = text.slice(start, at).replace(/\\(["'\\trn])/g, (_, char: string) => ESCAPES[char] ?? char)
+      if (isGarbled(word)) fail(place, NOT_UTF8)
+      if (!quote && word.includes('\u00a0')) fail(place, NO_BREAK_SPACE)
       at += quote.length
       // The ")" ends the condition of an "if".
       if (quote && at < text.length && !endsWord(text, at) && text[at] !== ')') {

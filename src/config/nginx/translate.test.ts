@@ -200,6 +200,7 @@ describe('refused, with its line', () => {
     ['rewrite ^/a++ /b break;', "JavaScript's syntax"],
     ['try_files $uri @app;', 'serves no files'],
     ['add_header A "b;', 'never closed'],
+    ['deny\u00a0all;', 'no-break space'],
     ['}}', 'closes nothing'],
   ])('%s', (line, message) => {
     const attempt = () => load(`location / { proxy_pass http://a;\n${line}\n}`)
@@ -251,6 +252,16 @@ describe('refused, with its line', () => {
     expect(() => load(text)).toThrow('nginx.conf:2: ')
   })
 
+  test.each([
+    ['site.conf', 'location / {\nreturn 200 TEXT; }'],
+    ['site.yaml', 'routes:\n- { path: /, respond: { status: 200, body: TEXT } }'],
+  ])('another encoding in a value of %s, but not in a comment', (name, text) => {
+    const loadWith = (value) =>
+      loadConfig(writeFiles({ [name]: Buffer.from(`# café\n${text.replace('TEXT', value)}`, 'latin1') }))
+    expect(loadWith('tea').routes[0].respond.body).toBe('tea')
+    expect(() => loadWith('café')).toThrow(`${name}:3: this line is not UTF-8`)
+  })
+
   test('every blocker at once, and each of them once', () => {
     const lines = [
       'upstream u { server a max_conns=1; server b; } server {',
@@ -269,7 +280,7 @@ describe('refused, with its line', () => {
     expect(() => load(lines.join('\n'))).toThrow(new RegExp(`^${everyLine}$`))
   })
 
-  test.each(['mp4', 'geo a b', 'ssi on', 'etag off'])('%s is not taken for a misspelling', (line) => {
+  test.each(['mp4', 'gunzip on', 'geo a b', 'ssi on', 'etag off'])('%s is not taken for a misspelling', (line) => {
     expect(() => load(`location / { ${line}; }`)).toThrow(/is not supported[^?]*$/)
   })
 })
