@@ -12,6 +12,7 @@ export interface ErrorLike {
   parent?: unknown
   detail?: unknown
   details?: unknown
+  metadata?: { get(name: string): unknown[] }
   meta?: { driverAdapterError?: { cause?: { originalCode?: unknown; originalMessage?: unknown } } }
   errors?: unknown
   errorLabels?: unknown

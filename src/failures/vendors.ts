@@ -1,9 +1,10 @@
 // Errors that carry a server's answer, and the vendors whose answers mean more than their status.
 import { BROKEN, type Failure, TIMED_OUT } from '../scope/failure.ts'
 import { worstVerdict } from '../scope/verdict.ts'
+import { asHttpHeaders, readVerdict } from './advice.ts'
 import { classifyStatus, statusFailure } from './classify-status.ts'
 import type { ErrorLike } from './error-like.ts'
-import type { HeaderReader } from './retry-after.ts'
+import { type HeaderReader, readRetryAfterMs } from './retry-after.ts'
 
 export interface ErrorAnswer {
   readonly status: number
@@ -56,5 +57,8 @@ const GRPC: Record<number, Failure> = {
   14: BROKEN, // UNAVAILABLE
 }
 
-export const grpcFailure = (error: ErrorLike): Failure | undefined =>
-  typeof error.code === 'number' && 'details' in error ? GRPC[error.code] : undefined
+export function grpcFailure(error: ErrorLike): Failure | undefined {
+  const failure = typeof error.code === 'number' && 'details' in error ? GRPC[error.code] : undefined
+  const trailer = failure && asHttpHeaders((name) => error.metadata?.get(name)[0]?.toString())
+  return trailer && { ...failure, retryAfterMs: readRetryAfterMs(trailer), verdict: readVerdict(trailer) }
+}

@@ -1,6 +1,6 @@
 // Our refusals and the verdict, as the end of a gRPC call.
-import { NO_HEADERS, readVerdict, writeVerdict } from '../failures/advice.ts'
-import { asHttpHeaders, GRPC_CODE, GRPC_MESSAGE, GRPC_PUSHBACK, GRPC_STATUS } from '../failures/grpc-status.ts'
+import { asHttpHeaders, GRPC_PUSHBACK, NO_HEADERS, readVerdict, writeVerdict } from '../failures/advice.ts'
+import { GRPC_CODE, GRPC_MESSAGE, GRPC_STATUS } from '../failures/grpc-status.ts'
 import { readRetryAfterMs } from '../failures/retry-after.ts'
 import type { Verdict } from '../scope/verdict.ts'
 

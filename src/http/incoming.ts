@@ -1,7 +1,7 @@
 import type { HeaderReader } from '../failures/retry-after.ts'
 import { REQUEST_ATTEMPT, REQUEST_NONCE, REQUEST_RETRY, REQUEST_TIMEOUT } from './headers.ts'
 
-const GRPC_TIMEOUT = 'grpc-timeout'
+export const GRPC_TIMEOUT = 'grpc-timeout'
 const MILLISECOND_ALIASES = ['connect-timeout-ms', 'x-envoy-expected-rq-timeout-ms']
 const MILLISECOND_TIMEOUTS = [REQUEST_TIMEOUT, ...MILLISECOND_ALIASES]
 const GRPC_UNIT_MS: Record<string, number> = { H: 3_600_000, M: 60_000, S: 1000, m: 1, u: 1e-3, n: 1e-6 }

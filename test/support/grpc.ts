@@ -65,3 +65,21 @@ export function grpcClient(address, { credentials = grpc.credentials.createInsec
 
 /** A unary call as a promise. After the note come grpc-js's own arguments: metadata, options or both. */
 export const unary = (client, method, note = {}, ...rest) => promisify(client[method]).call(client, note, ...rest)
+
+/** Channel options that give a stock client a retry policy of gRPC's own: 4 attempts for any method. */
+export const STOCK_RETRIES = {
+  'grpc.service_config': JSON.stringify({
+    methodConfig: [
+      {
+        name: [{ service: 'test.Echo' }],
+        retryPolicy: {
+          maxAttempts: 4,
+          initialBackoff: '0.001s',
+          maxBackoff: '0.001s',
+          backoffMultiplier: 1,
+          retryableStatusCodes: ['UNAVAILABLE'],
+        },
+      },
+    ],
+  }),
+}

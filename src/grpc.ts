@@ -1,0 +1,5 @@
+export { type GrpcOptions, retryInterceptor } from './clients/grpc/retry-interceptor.ts'
+export { guardInterceptor } from './frameworks/grpc/guard.ts'
+export { liftDeadline, requestSignal } from './guard/current.ts'
+export type { GuardSnapshot } from './guard/guard.ts'
+export type { GuardOptions } from './guard/options.ts'
