@@ -3,15 +3,18 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { recoveryMs, runLoad } from '../../src/lab/load.ts'
 import { CLIENTS } from './clients.js'
 import { DEADLINE_MS, FAULTS } from './faults.js'
+import { GRPC_CLIENTS } from './grpc-clients.js'
 import { PROXIES } from './proxies.js'
-import { connect, startDependency } from './rig.js'
+
+const { fault, contender, clients } = JSON.parse(process.argv[2])
+const { connect, startDependency } = await import(contender in GRPC_CLIENTS ? './grpc-rig.js' : './rig.js')
 
 const sum = (items, count) => items.reduce((total, item) => total + count(item), 0)
 const urlsOf = (servers) => servers.map(({ url }) => url)
 
 async function underLoad(contender, scenario, clients) {
   const { rate, fault, surge = 1, leadMs = 1000, forMs, afterMs = 0, layers, possible } = scenario
-  const servers = await startDependency(contender, scenario.workMs)
+  const servers = await startDependency(contender, scenario.workMs, scenario)
   const upstreams = Array(clients).fill(urlsOf(servers))
   const { callers, idle } = await connect(contender, upstreams, { deadlineMs: DEADLINE_MS, layers })
   // A first call loads and compiles the client, which would put the load behind its schedule.
@@ -68,8 +71,11 @@ async function alone(contender, { lone: { groups, size } }) {
   return { success: 1 - lost / callers.length, lost, lagMs }
 }
 
-const { fault, contender, clients } = JSON.parse(process.argv[2])
 const scenario = FAULTS[fault]
 for (const event of ['disconnect', 'SIGINT', 'SIGTERM']) process.on(event, () => process.exit(1))
-const figures = await (scenario.lone ? alone : underLoad)(CLIENTS[contender] ?? PROXIES[contender], scenario, clients)
+const figures = await (scenario.lone ? alone : underLoad)(
+  { ...CLIENTS, ...PROXIES, ...GRPC_CLIENTS }[contender],
+  scenario,
+  clients,
+)
 process.send(figures, () => process.exit())

@@ -22,10 +22,11 @@ import { Command, Option } from 'commander'
 import { printTable } from '../support/measure.js'
 import { CLIENTS } from './clients.js'
 import { FAULTS } from './faults.js'
+import { GRPC_CLIENTS } from './grpc-clients.js'
 import { PROXIES } from './proxies.js'
 import { targetsOf } from './targets.js'
 
-const CONTENDERS = { ...CLIENTS, ...PROXIES }
+const CONTENDERS = { ...CLIENTS, ...PROXIES, ...GRPC_CLIENTS }
 const MAX_LAG_MS = 100
 const CELL_LIMIT_MS = 45_000
 const START_GAP_MS = 800
@@ -33,7 +34,12 @@ const START_GAP_MS = 800
 const choice = (flags, names) => new Option(flags, 'only these').choices(names).default(names, 'all')
 const options = new Command('npm run bench:storm --')
   .addOption(choice('--fault <names...>', Object.keys(FAULTS)))
-  .addOption(choice('--contender <names...>', Object.keys(CONTENDERS)))
+  .addOption(
+    choice('--contender <names...>', Object.keys(CONTENDERS)).default(
+      Object.keys({ ...CLIENTS, ...PROXIES }),
+      'all but those of gRPC',
+    ),
+  )
   .addOption(choice('--clients <counts...>', ['1', '50']))
   .option('--targets', 'only the cells that have a target')
   .option('--cores <count>', 'how many cores to fill; 0 runs one cell at a time', Number, availableParallelism())
@@ -44,7 +50,7 @@ const options = new Command('npm run bench:storm --')
 function isWanted(cell) {
   const scenario = FAULTS[cell.fault]
   const { start: isProxy, stateless, missing } = CONTENDERS[cell.contender]
-  if (missing || (scenario.only === 'proxies' && !isProxy)) return false
+  if (missing || (scenario.only === 'proxies' && !isProxy && !(cell.contender in GRPC_CLIENTS))) return false
   if (cell.clients > 1 && (isProxy || stateless || scenario.oneClient)) return false
   return !options.targets || targetsOf(cell).length > 0
 }

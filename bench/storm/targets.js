@@ -21,6 +21,6 @@ const WITH_A_LIMIT = { slow: [GOODPUT, recovers(500)], overload: [GOODPUT] }
 export function targetsOf({ fault, contender, clients }) {
   // A limit in each of 50 clients is no limit on the dependency; one at the guard is.
   if (clients > 1 && contender !== 'createFetch+guard+limit') return []
-  if (contender === 'createFetch' || contender === 'gateway') return UNDER_DEFAULTS[fault] ?? []
+  if (['createFetch', 'gateway', 'interceptor'].includes(contender)) return UNDER_DEFAULTS[fault] ?? []
   return (contender.endsWith('+limit') && WITH_A_LIMIT[fault]) || []
 }
