@@ -40,11 +40,11 @@ export interface GrpcMethod {
 }
 
 /** grpc-js copies every field of a status to the error that it makes. */
-type Ending = StatusObject & { cause?: unknown }
+type FinalStatus = StatusObject & { cause?: unknown }
 
 const HOP_METADATA = [...ATTEMPT_HEADERS, PREVIOUS_ATTEMPTS]
 
-const endingOf = (code: status, details: string): Ending => ({ code, details, metadata: new Metadata() })
+const endingOf = (code: status, details: string): FinalStatus => ({ code, details, metadata: new Metadata() })
 
 const parentCall = ({ parent, propagate_flags: flags }: InterceptorOptions, kind: propagate) =>
   (flags ?? propagate.DEFAULTS) & kind ? parent : undefined
@@ -67,7 +67,7 @@ export class GrpcWork implements InnerCall, Work<GrpcAttempt>, GrpcOwner {
   #listener: Partial<InterceptingListener> | undefined
   #sent: GrpcAttempt | undefined
   #wantsMessage = false
-  #cancellation: Ending | undefined
+  #cancellation: FinalStatus | undefined
   /** Set once a stream's answer has begun. */
   #streaming: { readonly end: CallEnd; readonly idle: IdleTimer | undefined; stopTimer(): void } | undefined
 
@@ -240,7 +240,7 @@ export class GrpcWork implements InnerCall, Work<GrpcAttempt>, GrpcOwner {
     }
   }
 
-  #end(ending: Ending): void {
+  #end(ending: FinalStatus): void {
     this.#streaming?.stopTimer()
     this.#streaming?.idle?.stop()
     this.#outbox.close()

@@ -1,5 +1,5 @@
 import type { ChannelInterface, InterceptingCall, Interceptor, ServiceDefinition } from '@grpc/grpc-js'
-import { remember } from '../../base/bounded-map.ts'
+import { BoundedMap } from '../../base/bounded-map.ts'
 import { checkOptions, isObject, type Rule } from '../../base/check.ts'
 import { Balancer } from '../../engine/balancer.ts'
 import { Dependency } from '../../engine/dependency.ts'
@@ -70,7 +70,7 @@ export function retryInterceptor(options: GrpcOptions = {}): Interceptor & Clien
   const { settings } = client
   const timedSettings = settings.deadlineIsDefault ? { ...settings, deadlineMs: Infinity } : settings
   const balanced = channels && new Dependency(settings, new Balancer(channels.map((each) => new ChannelReplica(each))))
-  const methods = new Map<string, GrpcMethod>()
+  const methods = new BoundedMap<GrpcMethod>()
   const describe = (path: string): GrpcMethod => ({
     client,
     dependency: balanced ?? client.dependencyOf(path.split('/')[1]),
@@ -81,7 +81,7 @@ export function retryInterceptor(options: GrpcOptions = {}): Interceptor & Clien
 
   const interceptor: Interceptor = (call, nextCall) => {
     const { path } = call.method_definition
-    const method = remember(methods, path, () => describe(path))
+    const method = methods.remember(path, () => describe(path))
     // The type names a class, but grpc-js uses only the interface that it implements.
     return new GrpcWork(method, call, nextCall) as unknown as InterceptingCall
   }
