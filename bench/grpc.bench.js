@@ -14,8 +14,8 @@ import { median, printTable } from './support/measure.js'
 
 const TARGET = 0.1
 const IN_FLIGHT = 16
-const CALLS = 1600
-const WARM_UP_ROUNDS = 6
+const CALLS = 800
+const WARM_UP_ROUNDS = 10
 const ROUNDS = 15
 
 const CONTENDERS = {

@@ -1,7 +1,8 @@
 // A gRPC answer has the HTTP status 200, however it went. Its meaning is in its trailers.
 import type { RoutePolicy } from '../../config/types.ts'
 import type { Attempt, Meaning } from '../../engine/work.ts'
-import { asHttpHeaders, GRPC_CODE, meaningOfGrpc } from '../../failures/grpc-status.ts'
+import { asHttpHeaders } from '../../failures/advice.ts'
+import { GRPC_CODE, meaningOfGrpc } from '../../failures/grpc-status.ts'
 import { BROKEN } from '../../scope/failure.ts'
 import { grpcCodeIn } from '../grpc.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
