@@ -21,7 +21,7 @@ import { scopes } from '../../scope/context.ts'
 import type { Reason } from '../../scope/failure.ts'
 import { Scope } from '../../scope/scope.ts'
 import type { Safety } from '../../scope/verdict.ts'
-import { cutAtDeadline, IdleTimer } from '../http/body-timers.ts'
+import { DeadlineTimer, IdleTimer } from '../http/body-timers.ts'
 import type { HttpClient } from '../http/client.ts'
 import type { ChannelReplica } from './channel-replica.ts'
 import { GrpcAttempt, type GrpcOwner } from './grpc-attempt.ts'
@@ -69,7 +69,9 @@ export class GrpcWork implements InnerCall, Work<GrpcAttempt>, GrpcOwner {
   #wantsMessage = false
   #cancellation: FinalStatus | undefined
   /** Set once a stream's answer has begun. */
-  #streaming: { readonly end: CallEnd; readonly idle: IdleTimer | undefined; stopTimer(): void } | undefined
+  #streaming:
+    | { readonly end: CallEnd; readonly idle: IdleTimer | undefined; readonly deadline: DeadlineTimer }
+    | undefined
 
   constructor(shared: GrpcMethod, options: InterceptorOptions, nextCall: NextCall) {
     const { client, dependency, timedSettings } = shared
@@ -225,7 +227,7 @@ export class GrpcWork implements InnerCall, Work<GrpcAttempt>, GrpcOwner {
     const { idleMs, settings } = this.#client
     const cut = ({ message }: Error) => this.#sent?.call.cancelWithStatus(status.DEADLINE_EXCEEDED, message)
     const idle = idleMs ? new IdleTimer(settings.clock, idleMs, cut) : undefined
-    this.#streaming = { end, idle, stopTimer: cutAtDeadline(settings.clock, end, cut) }
+    this.#streaming = { end, idle, deadline: new DeadlineTimer().start(settings.clock, end, cut) }
     if (this.#wantsMessage) idle?.restart()
     this.#outbox.stopKeeping()
   }
@@ -241,7 +243,7 @@ export class GrpcWork implements InnerCall, Work<GrpcAttempt>, GrpcOwner {
   }
 
   #end(ending: FinalStatus): void {
-    this.#streaming?.stopTimer()
+    this.#streaming?.deadline.stop()
     this.#streaming?.idle?.stop()
     this.#outbox.close()
     scopes.run(this.#context, () => this.#listener?.onReceiveStatus?.(ending))

@@ -201,6 +201,9 @@ test('an open breaker refuses a call before it leaves, in a way that a stream ca
   const error = await settled(client.Download({}).toArray())
   expect([error.code, error.cause.reason, calls.length]).toEqual([UNAVAILABLE, 'breaker-open', 3])
   expect(interceptor.snapshot()).toMatchObject([{ name: 'test.Echo', breaker: 'open', active: 0 }])
+  interceptor.reset()
+  await settled(unary(client, 'Read'))
+  expect(calls).toHaveLength(4)
 })
 
 test('one UNAVAILABLE server of two costs no idempotent call, and a closed one no write', async () => {

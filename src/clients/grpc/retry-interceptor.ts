@@ -69,7 +69,9 @@ export function retryInterceptor(options: GrpcOptions = {}): Interceptor & Clien
   const client = new HttpClient(rest)
   const { settings } = client
   const timedSettings = settings.deadlineIsDefault ? { ...settings, deadlineMs: Infinity } : settings
-  const balanced = channels && new Dependency(settings, new Balancer(channels.map((each) => new ChannelReplica(each))))
+  const balance = () =>
+    channels && new Dependency(settings, new Balancer(channels.map((each) => new ChannelReplica(each))))
+  let balanced = balance()
   const methods = new BoundedMap<GrpcMethod>()
   const describe = (path: string): GrpcMethod => ({
     client,
@@ -85,5 +87,12 @@ export function retryInterceptor(options: GrpcOptions = {}): Interceptor & Clien
     // The type names a class, but grpc-js uses only the interface that it implements.
     return new GrpcWork(method, call, nextCall) as unknown as InterceptingCall
   }
-  return Object.assign(interceptor, balanced ? { snapshot: () => [balanced.snapshot()] } : client.controls)
+  return Object.assign(interceptor, {
+    snapshot: () => (balanced ? [balanced.snapshot()] : client.controls.snapshot()),
+    reset() {
+      client.controls.reset()
+      methods.clear()
+      balanced = balance()
+    },
+  })
 }
