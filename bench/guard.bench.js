@@ -1,10 +1,11 @@
 // What the guard adds to a request, on each framework. A real node:http server parses requests that carry a deadline
 // and answers `ok`, over connections held in memory, so that the kernel's time and noise stay out of the difference.
-// Each figure is the fastest of 6 batches, each long enough to pay for its garbage, in the best of 3 processes.
+// Each figure is the fastest of 6 batches, each long enough to pay for its garbage, in the best of 2 processes.
 //   context   the application runs each request in an AsyncLocalStorage, as tracing or any use of `retry` brings about.
 //             Before Node 24 the first such storage taxes every promise and tick of the process, whoever owns it.
 // On Express the guard changes how V8 stores a request, which speeds up Express's own code and can make "guard adds"
 // negative. The context variant makes the same change, so "adds to context" takes no credit for it.
+// To measure only some frameworks, give a pattern: ONLY='Nest|Hono'. RUNS sets the number of processes.
 import { AsyncLocalStorage } from 'node:async_hooks'
 import { createServer } from 'node:http'
 import { Duplex } from 'node:stream'
@@ -18,6 +19,27 @@ const onExpress = (name) => async (middleware) => {
   const app = (await import(name)).default()
   if (middleware) app.use(middleware)
   return createServer(app.get('/', (_req, res) => res.end('ok')))
+}
+
+/** Takes StormlessModule, or else the platform's own middleware. */
+const onNest = (makeAdapter) => async (addition) => {
+  const { Controller, Get, Module } = await import('@nestjs/common')
+  class Routes {
+    get() {
+      return 'ok'
+    }
+  }
+  class App {}
+  Get()(Routes.prototype, 'get', Object.getOwnPropertyDescriptor(Routes.prototype, 'get'))
+  Controller()(Routes)
+  Module({ controllers: [Routes], imports: addition?.module ? [addition] : [] })(App)
+  const adapter = await makeAdapter()
+  const app = await (await import('@nestjs/core')).NestFactory.create(App, adapter, { logger: false })
+  const platform = adapter.getInstance()
+  if (typeof addition === 'function') platform.addHook ? platform.addHook('onRequest', addition) : app.use(addition)
+  await app.init()
+  await platform.ready?.()
+  return app.getHttpServer()
 }
 
 const frameworks = {
@@ -36,10 +58,19 @@ const frameworks = {
     if (middleware) app.use(middleware)
     return (await import('@hono/node-server')).createAdaptorServer(app.get('/', (c) => c.text('ok')))
   },
+  async 'Request => Response'(wrap = (handler) => handler) {
+    return (await import('@hono/node-server')).createAdaptorServer({ fetch: wrap(async () => new Response('ok')) })
+  },
+  'Nest on Express': onNest(async () => new (await import('@nestjs/platform-express')).ExpressAdapter()),
+  'Nest on Fastify': onNest(async () => new (await import('@nestjs/platform-fastify')).FastifyAdapter()),
 }
 
-const guardFor = async (framework, options) =>
-  (await import(`stormless/${{ Fastify: 'fastify', Hono: 'hono' }[framework] ?? 'node'}`)).guard(options)
+const ENTRIES = { Fastify: 'fastify', Hono: 'hono', 'Request => Response': 'web' }
+
+async function guardFor(framework, guard) {
+  if (framework.startsWith('Nest')) return (await import('stormless/nest')).StormlessModule.forRoot({ guard })
+  return (await import(`stormless/${ENTRIES[framework] ?? 'node'}`)).guard(guard)
+}
 
 function reinsert(object, key) {
   const value = object[key]
@@ -52,7 +83,8 @@ const variants = {
   bare: () => undefined,
   context(framework) {
     if (framework === 'Hono') return (_c, next) => storage.run(1, next)
-    if (!framework.startsWith('Express')) return (_req, _res, next) => storage.run(1, next)
+    if (ENTRIES[framework] === 'web') return (handler) => (request) => storage.run(1, handler, request)
+    if (!framework.includes('Express')) return (_req, _res, next) => storage.run(1, next)
     return (req, res, next) => {
       reinsert(req, 'url')
       reinsert(res, 'sendDate')
@@ -100,9 +132,9 @@ if (process.send) {
   reply(await microsecondsPerRequest(await frameworks[framework](await variants[variant](framework))))
 } else {
   const rows = []
-  for (const framework of Object.keys(frameworks)) {
+  for (const framework of Object.keys(frameworks).filter((name) => name.match(process.env.ONLY))) {
     const us = {}
-    for (let run = 0; run < 3; run++) {
+    for (let run = 0; run < (process.env.RUNS ?? 2); run++) {
       for (const variant of Object.keys(variants)) {
         us[variant] = Math.min(us[variant] ?? Infinity, await inProcess(import.meta.filename, framework, variant))
       }

@@ -13,7 +13,7 @@ const pages = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(root, 'docs')
   .map((page) => ({ page, text: readFileSync(join(root, page), 'utf8') }))
 
 // A sample may use the reader's own names, such as `pool` or `order`, without declaring them.
-const UNDECLARED_NAME = [2304, 2552, 2582, 18004]
+const UNDECLARED_NAME = [2304, 2552, 2582, 2867, 18004]
 
 test('every sample compiles', async () => {
   const entries = ['stormless', 'stormless/node', 'stormless/stores', 'stormless/testing', 'stormless/log']
@@ -27,8 +27,8 @@ test('every sample compiles', async () => {
   expect(files.size).toBeGreaterThan(20)
   // Our own names are checked even where a sample leaves its import to an earlier one.
   const globals = [
-    "declare module 'http' { interface IncomingMessage { user: { id: string } } }",
-    "interface RequestInit { idempotencyKey?: import('stormless').RetryInit['idempotencyKey'] }",
+    "declare module 'http' { interface IncomingMessage { user: { id: string }; ctx: any } }",
+    'interface RequestInit { idempotencyKey?: string | boolean }',
   ]
   for (const entry of entries) {
     for (const name of Object.keys(await import(entry)))
@@ -40,6 +40,7 @@ test('every sample compiles', async () => {
     module: ts.ModuleKind.NodeNext,
     target: ts.ScriptTarget.ES2023,
     strictNullChecks: true,
+    experimentalDecorators: true,
     skipLibCheck: true,
   }
   const host = ts.createCompilerHost(options)

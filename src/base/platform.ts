@@ -1,4 +1,4 @@
-// What Node, Bun and Deno offer. The browser build swaps this file for platform.browser.ts.
+// What Node, Bun, Deno and Workers offer. The browser build swaps this file for platform.browser.ts.
 import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks'
 import { channel } from 'node:diagnostics_channel'
 
@@ -9,7 +9,8 @@ export interface Storage<T> {
 
 /** The caller's whole async context, other libraries' stores included. */
 export interface AsyncContext {
-  runInAsyncScope<R>(callback: () => R): R
+  /** At once, or on Workers as soon as the request that captured it can run. */
+  runInAsyncScope(callback: () => void): void
 }
 
 export interface EventChannel {
@@ -26,7 +27,27 @@ export function createStorage<T>(): Storage<T> {
   return shared[STORAGE]
 }
 
+const isOnWorkers = globalThis.navigator?.userAgent === 'Cloudflare-Workers'
+
+/** On Workers one request cannot enter another's context. It can resolve a promise, which continues in that context. */
+function captureRequest(): AsyncContext {
+  const pending: (() => void)[] = []
+  let wake: () => void
+  async function listen() {
+    await new Promise<void>((resolve) => (wake = resolve))
+    listen()
+    for (const callback of pending.splice(0)) callback()
+  }
+  listen()
+  return {
+    runInAsyncScope(callback) {
+      pending.push(callback)
+      wake()
+    },
+  }
+}
+
 export const storageFollowsAwait: boolean = true
-export const captureContext = (): AsyncContext => new AsyncResource('stormless')
+export const captureContext = (): AsyncContext => (isOnWorkers ? captureRequest() : new AsyncResource('stormless'))
 export const eventChannel: EventChannel = channel('stormless')
 export const randomId = (): string => crypto.randomUUID()

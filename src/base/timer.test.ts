@@ -45,3 +45,19 @@ test('a freeze opens no breaker, and calls with no answer still settle', async (
   expect(new Set(errors.map(({ reason }) => reason))).toEqual(new Set(['deadline']))
   expect([real.now(), snapshot().breaker]).toEqual([60_100, 'closed'])
 })
+
+test('a call that has left the queue runs once, though its timer could not be cancelled', async () => {
+  const real = new VirtualClock()
+  const clock = {
+    now: () => real.now(),
+    setTimer(fire, ms) {
+      real.setTimer(fire, ms)
+      return () => {}
+    },
+  }
+  const { retry, snapshot } = policy({ clock, concurrency: 1, deadlineMs: 1000 })
+  const work = vi.fn(() => real.sleep(400).then(() => 'ok'))
+  expect(await real.run(Promise.all([retry(work), retry(work)]))).toEqual(['ok', 'ok'])
+  await real.advance(1000)
+  expect([work.mock.calls.length, snapshot()]).toMatchObject([2, { active: 0, waiting: 0 }])
+})

@@ -47,6 +47,8 @@ export class Timer {
     if (at === Infinity) return
     const step = Math.min(at, now + DAY_MS)
     const fire = () => {
+      // On Workers, one request cannot cancel another's timer.
+      if (this.#cancel !== cancel) return
       // Real timers fire up to a millisecond early, and some fake ones leave `performance.now` alone.
       const later = Math.max(clock.now(), step)
       const lateMs = later - this.dueAt
@@ -56,6 +58,7 @@ export class Timer {
         this.#arm(clock, later + Math.min(2 * lateMs, MAX_GRACE_MS), later, false)
       else this.#owner.onDue(later, lateMs)
     }
-    this.#cancel = clock.setTimer(fire, Math.max(0, step - now), this.#inBackground)
+    const cancel = clock.setTimer(fire, Math.max(0, step - now), this.#inBackground)
+    this.#cancel = cancel
   }
 }

@@ -35,6 +35,9 @@ const DENO: ErrorTable = [
   [/^\w+: (error reading a body from connection|(Connection reset by peer|Broken pipe) \(os error)/, BROKEN],
 ]
 
+/** Cloudflare's runtime has the same words for a connection that was refused and one that broke. */
+const WORKERS: ErrorTable = [[/^\w+: Network connection lost\.$/, BROKEN]]
+
 const CLIENTS: ErrorTable = [
   // axios
   [/^ERR_BAD_RESPONSE: stream has been aborted/, BROKEN],
@@ -46,7 +49,7 @@ const CLIENTS: ErrorTable = [
   [/^(APIConnectionTimeoutError:|\w+: Request timed out)/, TIMED_OUT],
 ]
 
-export const NETWORK: ErrorTable = [...NODE, ...HTTP2, ...BUN, ...DENO, ...CLIENTS]
+export const NETWORK: ErrorTable = [...NODE, ...HTTP2, ...BUN, ...DENO, ...WORKERS, ...CLIENTS]
 
 /**
  * All that browsers, React Native and mocks say of a failure. Where there is a cause it decides, since the same words

@@ -1,7 +1,8 @@
 // Keys among each framework's own middleware and habits.
 import { once } from 'node:events'
-import { createServer } from 'node:http'
+import { createServer, request } from 'node:http'
 import { connect, createServer as createHttp2Server } from 'node:http2'
+import { PassThrough } from 'node:stream'
 import { text } from 'node:stream/consumers'
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import compression from 'compression'
@@ -10,7 +11,9 @@ import express4 from 'express4'
 import Fastify from 'fastify'
 import { Hono } from 'hono'
 import { compress } from 'hono/compress'
+import Koa from 'koa'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { forKoa } from '../../test/support/koa.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
 import { memoryStore } from '../stores.ts'
@@ -261,5 +264,42 @@ describe('Hono', () => {
       const { body } = await post('{}', { ...HEADERS, 'accept-encoding': 'gzip' })
       expect(await text(body.pipeThrough(new DecompressionStream('gzip')))).toBe(LONG)
     }
+  })
+})
+
+describe('Koa', () => {
+  const koa = (...middleware) =>
+    middleware.reduce((app, each) => app.use(each), Object.assign(new Koa(), { silent: true })).callback()
+
+  test('a body parsed before, and earlier middleware runs to its end on a replay', async () => {
+    const ended = vi.fn()
+    const parse = async (ctx, next) => {
+      ctx.request.body = JSON.parse(await text(ctx.req))
+      await next().then(ended)
+    }
+    const echo = vi.fn((ctx) => Object.assign(ctx, { body: ctx.request.body }))
+    await expectParsedOnce(await serve(koa(parse, forKoa(idempotency(options())), echo)), echo)
+    await expect.poll(() => ended, EVENTUALLY).toHaveBeenCalledTimes(3)
+  })
+
+  test.each([
+    ['a value is recorded', 'destroy', () => ({ paid: true }), [200, '{"paid":true}']],
+    ['a value is recorded', 'resetAndDestroy', () => ({ paid: true }), [200, '{"paid":true}']],
+    ['an unfinished stream is a failure', 'destroy', () => new PassThrough(), [500, expect.any(String)]],
+  ])('%s after the client has left by %s', async (_, leave, answer, expected) => {
+    const started = latch()
+    const handler = async (ctx) => {
+      started.open()
+      outgoing.socket[leave]()
+      await new Promise((closed) => ctx.req.socket.on('close', closed))
+      ctx.body = await nextTurn(answer())
+    }
+    const url = await listen(createServer(koa(forKoa(idempotency(options())), handler)))
+    const outgoing = request(url, { method: 'POST', headers: HEADERS }).on('error', () => {})
+    outgoing.end()
+    await started
+    const post = () => fetch(url, { method: 'POST', headers: HEADERS })
+    const response = await vi.waitUntil(() => post().then((each) => each.status !== 409 && each), EVENTUALLY)
+    expect([response.status, await response.text()]).toEqual(expected)
   })
 })

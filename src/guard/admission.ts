@@ -60,8 +60,10 @@ export class Admission implements Waiter, Turn {
       return permit.cancel(now)
     }
     this.#permit = permit
-    this.#timer.set(settings.clock, now + settings.maxHoldMs, now)
-    this.#resume(() => this.#entrant.admit())
+    this.#resume(() => {
+      this.#timer.set(settings.clock, now + settings.maxHoldMs, now)
+      this.#entrant.admit()
+    })
   }
 
   refuse(_reason: string, now: number): void {

@@ -14,6 +14,7 @@ import {
   UseGuards,
   UseInterceptors,
 } from '@nestjs/common'
+import { FileInterceptor } from '@nestjs/platform-express'
 import { finalize, from, map } from 'rxjs'
 import { describe, expect, test, vi } from 'vitest'
 import { closedServer, serve } from '../../../test/support/http.ts'
@@ -181,6 +182,19 @@ describe.each(Object.keys(NEST_PLATFORMS))('on %s', (platform) => {
     expect(await (await post()).text()).toBe(await (await post()).text())
     expect((await fetch(url, { method: 'POST' })).status).toBe(400)
   })
+})
+
+test('written below a FileInterceptor, it compares the files', async () => {
+  const route = [Post(), UseInterceptors(FileInterceptor('file')), Idempotent(), ({ file }) => `${file.buffer}`]
+  const app = await nestApp('Express', { imports: [withKeys()], routes: [route] })
+  const { url } = await serve(undefined, () => app.getHttpServer())
+  async function upload(content) {
+    const body = new FormData()
+    body.set('file', new Blob([content]))
+    const response = await fetch(url, { method: 'POST', headers: { 'idempotency-key': 'k' }, body })
+    return response.ok ? response.text() : response.status
+  }
+  expect([await upload('a'), await upload('a'), await upload('b')]).toEqual(['a', 'a', 422])
 })
 
 test.each([

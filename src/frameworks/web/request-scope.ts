@@ -40,7 +40,7 @@ export class WebRequestScope extends RequestScope {
     }
     guard.enter(this, { admit: decide, refuse: decide, drop: () => decide(CALLER_LEFT) })
     const proceed = () => (refusal ? refuse(refusal) : scopes.run(this, handle))
-    // The queue calls from within another request, where Workers would forbid this one's I/O. A promise leads back.
+    // Most requests are decided at once, and need no promise of their own.
     return decided ? proceed() : new Promise<void>((resolve) => (wake = resolve)).then(proceed)
   }
 
