@@ -10,8 +10,14 @@ import { retryAdapter } from '../../src/axios.ts'
 import { createFetch } from '../../src/index.ts'
 import { retryInterceptor } from '../../src/undici.ts'
 
-// undici 8 needs Node 22.
-const undici8 = Number.parseInt(process.versions.node, 10) >= 22 ? await import('undici8') : undefined
+const nodesOwn = undici7.getGlobalDispatcher()
+export const UNDICIS = {
+  'undici 7': undici7,
+  // It needs Node 22.
+  ...(Number.parseInt(process.versions.node, 10) >= 22 && { 'undici 8': await import('undici8') }),
+}
+// Loading undici 8 replaces it.
+undici7.setGlobalDispatcher(nodesOwn)
 
 export function awsClient(Client, endpoint, plugin, config = {}) {
   const credentials = { accessKeyId: 'test', secretAccessKey: 'test' }
@@ -88,15 +94,14 @@ const client = (create, over) => (options) => {
   return Object.assign(over(ours), { snapshot: ours.snapshot, reset: ours.reset })
 }
 
-const undiciClients = (name, undici) => ({
-  [name]: client(retryInterceptor, overUndici(undici)),
-  [`the global fetch over ${name}`]: client(retryInterceptor, overGlobalFetch(undici)),
-})
+const undiciClients = Object.entries(UNDICIS).flatMap(([name, undici]) => [
+  [name, client(retryInterceptor, overUndici(undici))],
+  [`the global fetch over ${name}`, client(retryInterceptor, overGlobalFetch(undici))],
+])
 
 export const CLIENTS = {
   fetch: createFetch,
   axios: client(retryAdapter, overAxios),
-  ...undiciClients('undici 7', undici7),
-  ...(undici8 && undiciClients('undici 8', undici8)),
+  ...Object.fromEntries(undiciClients),
   AWS: client((options) => retryPlugin({ idempotent: false, ...options }), overAws),
 }

@@ -103,6 +103,24 @@ test('a request may have a key of its own, and each origin has its own policy', 
   expect(adapter.snapshot().map(({ name }) => name)).toEqual([first.url, second.url])
 })
 
+test('`timeout` limits each attempt, and a POST that meets it is not sent again', async () => {
+  const server = await faulty({ script: () => 'hang' })
+  const api = create({ attempts: 2 }, { timeout: 50 })
+  const errors = await Promise.all([settled(api.get(server.url)), settled(api.post(server.url))])
+  expect(errors.map(({ code, cause }) => `${code} ${cause.attempts}`)).toEqual(['ECONNABORTED 2', 'ECONNABORTED 1'])
+})
+
+test('onRetry keeps a header that is switched off, and changes to the key are ignored', async () => {
+  const server = await faulty({ script: [503] })
+  const api = create({ onRetry: ({ headers }) => headers.set('idempotency-key', 'other') })
+  await api.post(server.url, {}, { idempotencyKey: 'k', headers: { 'User-Agent': false } })
+  expect(server.requests[1].headers).toEqual({
+    ...server.requests[0].headers,
+    'request-attempt': '2',
+    'request-timeout-ms': server.requests[1].headers['request-timeout-ms'],
+  })
+})
+
 test('a cancel token ends the wait between attempts', async () => {
   const server = await faulty({ script: [503] })
   const { token, cancel } = axios.CancelToken.source()

@@ -292,6 +292,12 @@ describe.each(Object.entries(CLIENTS))('%s', (name, create) => {
       expect([await response.text(), clock.now()]).toEqual([`${24 << 20}`, 400_000])
     })
 
+    test('a request may give its own Content-Length', async () => {
+      const server = await faulty()
+      await client()(server.url, { ...POST, headers: { 'Content-Length': '6' } })
+      expect(headersOf(server, 'content-length')).toEqual(['6'])
+    })
+
     test('a stream past maxReplayBytes arrives whole, once', async () => {
       const server = await faulty({ script: [503] })
       const body = Readable.from(Array(40).fill(Buffer.alloc(50_000)))

@@ -5,10 +5,11 @@ import { FetchHttpHandler } from '@smithy/fetch-http-handler'
 import OpenAI from 'openai'
 import Stripe from 'stripe'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { awsClient } from '../../../test/support/clients.ts'
+import { awsClient, composed, UNDICIS } from '../../../test/support/clients.ts'
 import { settled } from '../../../test/support/engine.ts'
 import { faulty } from '../../../test/support/http.ts'
 import { createFetch, policy } from '../../index.ts'
+import { retryInterceptor } from '../../undici.ts'
 
 const OPTIONS = { backoff: () => 0, deadlineMs: 50_000, breaker: false }
 const UNAVAILABLE = { kind: 'error', status: 503, headers: { 'retry-after-ms': '1' } }
@@ -29,6 +30,18 @@ describe.each([
     expect(server.received).toBe(5)
   })
 })
+
+test.each(Object.keys(UNDICIS))(
+  'under the global fetch over %s too, though the server invites a retry',
+  async (name) => {
+    const undici = UNDICIS[name]
+    const server = await faulty({ script: () => ({ ...UNAVAILABLE, headers: { 'X-Should-Retry': 'true' } }) })
+    const before = undici.getGlobalDispatcher()
+    onTestFinished(() => undici.setGlobalDispatcher(before))
+    undici.setGlobalDispatcher(composed(undici, retryInterceptor(OPTIONS)))
+    expect([(await settled(openai(server).models.retrieve('m'))).status, server.received]).toEqual([503, 5])
+  },
+)
 
 test("a POST that we may not repeat keeps the SDK's retries, and the budget pays for them", async () => {
   const server = await faulty({ script: () => UNAVAILABLE })

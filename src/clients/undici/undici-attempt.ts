@@ -106,8 +106,10 @@ export class UndiciAttempt implements Dispatcher.DispatchHandler, HttpAnswer {
   setHeader(name: string, value: string): void {
     this.headers[name] = value
     // Readers prefer the raw list, where there is one.
-    const raw = this.controller?.rawHeaders
-    if (Array.isArray(raw)) (raw as Buffer[]).push(Buffer.from(name), Buffer.from(value))
+    const raw = this.controller?.rawHeaders as Buffer[] | undefined
+    if (!Array.isArray(raw)) return
+    const at = raw.findIndex((each, index) => index % 2 === 0 && `${each}`.toLowerCase() === name)
+    raw.splice(at < 0 ? raw.length : at, 2, Buffer.from(name), Buffer.from(value))
   }
 
   discard(): void {

@@ -38,6 +38,8 @@ export class DispatchHeaders {
   #add(name: string, value: HeaderValue): void {
     const key = name.toLowerCase()
     if (value === undefined || HOP_HEADERS.includes(key)) return
+    // Node's own fetch adds the length to one that its caller gave, and a newer undici refuses the pair.
+    if (key === 'content-length') value = `${value}`.replace(/^(\d+), \1$/, '$1')
     const earlier = this.#entries.get(key)
     if (earlier) earlier[1] = [earlier[1] as string, value].flat()
     else this.#entries.set(key, [name, value])
