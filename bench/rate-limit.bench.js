@@ -1,9 +1,9 @@
 // 5,000 records to an API that allows 250 in each second of its clock, and answers 429 past that. The ideal is 20 s.
-// Each contender has an API of its own, and all run at once, since they mostly wait.
+// Each contender has a process and an API of its own, and all run at once, since they mostly wait.
 import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { createFetch } from 'stormless'
-import { printTable } from './support/measure.js'
+import { inProcess, printTable, reply } from './support/measure.js'
 
 const RECORDS = 5000
 const PER_SECOND = 250
@@ -51,8 +51,9 @@ async function run({ options, headers, isControl }) {
   return { stored, seconds: seconds.toFixed(1), '429s': refusals, target: isControl ? '' : isMet ? 'met' : 'MISSED' }
 }
 
-const rows = await Promise.all(Object.entries(CASES).map(async ([name, each]) => ({ '': name, ...(await run(each)) })))
-printTable(
-  `${RECORDS} records. Target: at most ${TARGET.seconds.toFixed(0)} s, and under ${TARGET.refusals} answers of 429`,
-  rows,
-)
+if (process.send) reply(await run(CASES[process.argv[2]]))
+else {
+  const rowOf = async (name) => ({ '': name, ...(await inProcess(import.meta.filename, name)) })
+  const target = `at most ${TARGET.seconds.toFixed(0)} s, and under ${TARGET.refusals} answers of 429`
+  printTable(`${RECORDS} records. Target: ${target}`, await Promise.all(Object.keys(CASES).map(rowOf)))
+}
