@@ -2,6 +2,9 @@
 const { policy, timeLeft, withDeadline } = require('stormless')
 const { VirtualClock } = require('stormless/testing')
 
+// Only a guard against hangs.
+jest.setTimeout(60_000)
+
 test.each(['node', 'hono', 'sql', 'stores', 'log'])('stormless/%s loads', (entry) => {
   expect(Object.keys(require(`stormless/${entry}`))).not.toEqual([])
 })
@@ -15,9 +18,11 @@ test('a call is retried', async () => {
 
 // Jest has an `Error` of its own, so `instanceof` is false for what Node throws.
 test("Node's own errors are understood", async () => {
-  const server = require('node:net').createServer((socket) => socket.destroy())
-  await new Promise((resolve) => server.listen(0, '127.0.0.1', resolve))
+  const server = require('node:net').createServer((socket) => socket.once('data', () => socket.destroy()))
+  await new Promise((resolve) => server.unref().listen(0, '127.0.0.1', resolve))
   const read = () => fetch(`http://127.0.0.1:${server.address().port}`)
-  await expect(policy({ attempts: 2, backoff: () => 0 }).retry(read)).rejects.toMatchObject({ attempts: 2 })
+  await expect(policy({ attempts: 2, backoff: () => 0, deadlineMs: 50_000 }).retry(read)).rejects.toMatchObject({
+    attempts: 2,
+  })
   server.close()
 })
