@@ -199,8 +199,8 @@ export class Sending<T> implements Attempt<T>, ScopeOwner {
   /** Settles the count of its write, and returns the outcome that can really be proved. */
   conclude(failure: Failure | undefined): Outcome {
     const claimed = this.#call.work.unsent ? 'not-sent' : (failure?.outcome ?? 'unknown')
-    const outcome = this.wroteInside ? 'unknown' : claimed
     const write = this.#write
+    const outcome = this.wroteInside || (write && claimed === 'failed' && failure?.isUnproven) ? 'unknown' : claimed
     if (!write) return outcome
     // The work's own client may have a timeout too.
     const isOver = !this.abandoned && !(failure?.kind === 'timeout' && failure.status === undefined)

@@ -5,6 +5,11 @@ import { type HeaderReader, readRetryAfterMs } from './retry-after.ts'
 
 export const OVERLOADED = 'overloaded'
 export const IDEMPOTENT_REPLAYED = 'idempotent-replayed'
+/**
+ * Notes on a response that an attempt may have taken effect, where its status would say otherwise.
+ * It is a header because that is all that axios and the SDKs copy to their errors.
+ */
+export const OUTCOME = 'stormless-outcome'
 
 const KINDS: Record<number, FailureKind> = {
   408: 'timeout',
@@ -24,6 +29,17 @@ const KINDS: Record<number, FailureKind> = {
 /** A proxy that lost its upstream cannot say what the upstream did. */
 const LOST_UPSTREAM = [502, 504, 520, 522, 524]
 
+/** With the 4xx statuses, these say that the request was turned away. */
+const REFUSALS = [501, 521, 523, 529]
+
+/** Envoy also answers 503 when its connection to a service breaks, so a 503 must say more to be a refusal. */
+function isRefusal(status: number, header: HeaderReader, kind: FailureKind): boolean {
+  if (status < 500 || kind === 'throttled' || REFUSALS.includes(status)) return true
+  const saysMore = header(OVERLOADED) === 'true' || readRetryAfterMs(header) !== undefined
+  // A service that failed after a write of its own may pass on the wait that it was given.
+  return status === 503 && saysMore && readVerdict(header) !== 'never'
+}
+
 /** Any other 4xx may be worth another attempt, but says nothing against the server. */
 const kindOf = (status: number): FailureKind => KINDS[status] ?? (status < 500 ? 'conflict' : 'error')
 
@@ -32,6 +48,7 @@ export function statusFailure(status: number, header: HeaderReader, kind = kindO
   return {
     kind: kind === 'error' && header(OVERLOADED) === 'true' ? 'overloaded' : kind,
     outcome: LOST_UPSTREAM.includes(status) || kind === 'running' ? 'unknown' : 'failed',
+    isUnproven: !isRefusal(status, header, kind) || header(OUTCOME) === 'unknown' || undefined,
     status,
     retryAfterMs: readRetryAfterMs(header) ?? (kind === 'throttled' ? spentForMs(header) : undefined),
     verdict: readVerdict(header),

@@ -5,7 +5,8 @@ import Stripe from 'stripe'
 import { describe, expect, test } from 'vitest'
 import { settled } from '../../test/support/engine.ts'
 import { closedServer, faulty, serve } from '../../test/support/http.ts'
-import { createFetch, outcomeOf } from '../index.ts'
+import { problem } from '../idempotency/reply.ts'
+import { createFetch, outcomeOf, retryInfo, withFallback } from '../index.ts'
 
 const clients = {
   fetch: (fetch, { url }) => fetch(url, { method: 'POST' }),
@@ -39,9 +40,28 @@ describe.each(Object.keys(clients))('through %s', (name) => {
     expect([await after('drop', 'drop'), await after(502, 502)]).toEqual(['unknown', 'unknown'])
   })
 
+  test('a bare 503 or a 500 does not prove that a write failed', async () => {
+    expect([await after(503, 503), await after(503, 408), await after(500)]).toEqual(Array(3).fill('unknown'))
+  })
+
   test('an earlier attempt that may have taken effect', async () => {
     expect(await after('drop', 408)).toBe('unknown')
   })
+})
+
+test.each([
+  [503, {}, 'unknown'],
+  [503, { 'retry-after': '1' }, 'failed'],
+  [503, { overloaded: 'true' }, 'failed'],
+  [503, { 'retry-after': '1', 'x-should-retry': 'false' }, 'unknown'],
+  [503, problem('in-doubt').headers, 'unknown'],
+  [529, {}, 'failed'],
+])('a write that gets %i with %j is %s, and falls back only if it failed', async (status, headers, outcome) => {
+  const { url } = await serve((_, response) => response.writeHead(status, headers).end())
+  const post = () => createFetch()(url, { method: 'POST' })
+  const response = await post()
+  expect([outcomeOf(response), retryInfo(response).outcome]).toEqual([outcome, outcome])
+  expect((await withFallback(post, () => 'spare')) === 'spare').toBe(outcome === 'failed')
 })
 
 test('of errors that no policy has seen', async () => {

@@ -6,12 +6,6 @@ import { RetryError } from './retry-error.ts'
 import { answerOf, type ErrorAnswer } from './vendors.ts'
 
 /**
- * Notes on a call's last response that an attempt may have taken effect, where its status would say otherwise.
- * It is a header because that is all that axios and the SDKs copy to their errors.
- */
-export const OUTCOME = 'stormless-outcome'
-
-/**
  * What became of work that failed, from the error that it threw, however that is wrapped, or from its `Response`.
  * Whatever cannot be proved is `unknown`: the work may have taken effect.
  *
@@ -32,5 +26,7 @@ function provenBy(error: ErrorLike): Outcome | undefined {
   return answer ? outcomeOfAnswer(answer) : classifyError(error)?.outcome
 }
 
-export const outcomeOfAnswer = ({ status, header }: ErrorAnswer): Outcome =>
-  status < 400 || header(OUTCOME) === 'unknown' ? 'unknown' : statusFailure(status, header).outcome
+export function outcomeOfAnswer({ status, header }: ErrorAnswer): Outcome {
+  const { outcome, isUnproven } = statusFailure(status, header)
+  return status < 400 || isUnproven ? 'unknown' : outcome
+}

@@ -1,5 +1,6 @@
 import { Buffer } from 'node:buffer'
 import { invitesRetry, writeVerdict } from '../failures/advice.ts'
+import { OUTCOME } from '../failures/classify-status.ts'
 import { IDEMPOTENT_REPLAYED, RETRY_AFTER } from '../http/headers.ts'
 import { problemResponse } from '../http/problem.ts'
 import { type ReplyHeaders, type Result, toBase64 } from './record.ts'
@@ -19,6 +20,7 @@ export interface SettledResponse {
 }
 
 const LATER = { [RETRY_AFTER]: '1' }
+const IN_DOUBT = { ...LATER, [OUTCOME]: 'unknown' }
 const NEVER = writeVerdict('never')
 
 const PROBLEMS = {
@@ -35,7 +37,7 @@ const PROBLEMS = {
   'rolled-back': [500, 'This request failed, and nothing that it wrote was kept'],
   misconfigured: [500, 'The Idempotency-Key could not be checked, so the request was not carried out'],
   'store-down': [503, 'The Idempotency-Key could not be checked, so the request was not carried out', LATER],
-  'in-doubt': [503, 'This request may not have been committed. Send it again with the same Idempotency-Key', LATER],
+  'in-doubt': [503, 'This request may not have been committed. Send it again with the same Idempotency-Key', IN_DOUBT],
 } satisfies Record<string, [number, string, Record<string, string>?]>
 
 export type KeyProblem = keyof typeof PROBLEMS

@@ -28,6 +28,8 @@ export type FailureKind = 'error' | 'timeout' | 'overloaded' | 'throttled' | 'ru
 export interface Failure {
   readonly kind: FailureKind
   readonly outcome: Outcome
+  /** It shows that a read has failed, but not that a write took no effect. */
+  readonly isUnproven?: boolean
   /** The HTTP status, if there was an answer. */
   readonly status?: number
   readonly retryAfterMs?: number

@@ -359,7 +359,7 @@ test('error handlers may set the name and statusCode of a RetryError', async () 
 })
 
 test.each([
-  [503, status(503)],
+  [503, status(503, { 'retry-after': '1' })],
   [502, errorWith({ code: 'ECONNRESET' })],
   [504, hang],
 ])('a service that answers with statusCode %i passes the outcome on', async (statusCode, step) => {
