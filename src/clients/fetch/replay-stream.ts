@@ -1,6 +1,6 @@
 import type { Attempt } from '../../engine/work.ts'
 
-export type Progress = Pick<Attempt<unknown>, 'noteProgress'>
+export type UploadObserver = Pick<Attempt<unknown>, 'noteProgress'>
 
 const encoder = /* @__PURE__ */ new TextEncoder()
 
@@ -30,7 +30,7 @@ export class ReplayStream {
   }
 
   /** The body from its start. Streams opened earlier break. */
-  open(attempt: Progress): ReadableStream<Uint8Array> {
+  open(attempt: UploadObserver): ReadableStream<Uint8Array> {
     this.#opened++
     this.#release()
     return this.#reader(this.#opened, attempt)
@@ -57,7 +57,7 @@ export class ReplayStream {
     this.#hold = undefined
   }
 
-  #reader(generation: number, attempt: Progress): ReadableStream<Uint8Array> {
+  #reader(generation: number, attempt: UploadObserver): ReadableStream<Uint8Array> {
     let index = 0
     const pull = async (controller: ReadableStreamDefaultController<Uint8Array>) => {
       for (;;) {

@@ -1,6 +1,6 @@
 import { randomId } from '../../base/platform.ts'
 import { wasRead } from './platform.ts'
-import { copyBytes, type Progress, ReplayStream } from './replay-stream.ts'
+import { copyBytes, ReplayStream, type UploadObserver } from './replay-stream.ts'
 
 export type Body = NonNullable<RequestInit['body']> | AsyncIterable<Uint8Array | string>
 
@@ -30,7 +30,7 @@ export function freezeBody(body: Body, maxReplayBytes: number): BodyInit | Repla
 const LARGE_BLOB_BYTES = 1 << 20
 
 /** A file or a form may take long to send. Node's clients read a Blob by its `stream`, which shows that it moves. */
-export function withProgress<T>(body: T, attempt: Progress): T | Blob {
+export function withProgress<T>(body: T, attempt: UploadObserver): T | Blob {
   if (!(body instanceof Blob) || body.size < LARGE_BLOB_BYTES) return body
   const stream = () =>
     body.stream().pipeThrough(
