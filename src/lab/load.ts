@@ -77,7 +77,7 @@ export function startLoad(options: LoadOptions, send: Send, onEnd: (result: Load
   }
 
   function wait(): void {
-    if (dueMs < durationMs - 1e-6) clock.setTimer(catchUp, startedAt + dueMs - clock.now())
+    if (dueMs < durationMs - 1e-6) clock.setTimer(catchUp, Math.max(0, startedAt + dueMs - clock.now()))
     else release()
   }
 
