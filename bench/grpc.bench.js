@@ -9,7 +9,6 @@
 import { fork, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
 import { join } from 'node:path'
-import { GRPC_CLIENTS } from './storm/grpc-clients.js'
 import { median, printTable } from './support/measure.js'
 
 const TARGET = 0.1
@@ -82,9 +81,14 @@ async function overhead() {
   printTable('A unary call, client and server together', rows)
 }
 
+function play(...choices) {
+  const run = ['--import', 'tsx', join(import.meta.dirname, 'storm/run.js'), '--clients', '1', ...choices]
+  if (spawnSync(process.execPath, run, { stdio: 'inherit' }).status !== 0) process.exitCode = 1
+}
+
 function storm() {
-  const run = [join(import.meta.dirname, 'storm/run.js'), '--clients', '1', '--contender', ...Object.keys(GRPC_CLIENTS)]
-  process.exitCode = spawnSync(process.execPath, ['--import', 'tsx', ...run], { stdio: 'inherit' }).status ?? 1
+  play('--contender', 'grpc-js', 'interceptor')
+  play('--contender', 'interceptor+guard', 'interceptor+guard+limit', '--fault', 'slow', 'overload')
 }
 
 const part = process.argv[2]
