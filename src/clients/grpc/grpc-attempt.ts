@@ -53,8 +53,10 @@ export class GrpcAttempt implements InterceptingListener {
     this.#owner.onStatus(this, ending)
   }
 
-  meaningOf({ code, metadata }: StatusObject, ruling?: Ruling): Meaning {
-    const meaning = meaningOfGrpc(code, readerOf(metadata), ruling)
+  meaningOf({ code, details, metadata }: StatusObject, ruling?: Ruling): Meaning {
+    // grpc-js's words for a stream that the server has reset, as `forceShutdown` does to all that it has.
+    const wasReset = code === status.CANCELLED && details === 'Call cancelled'
+    const meaning = meaningOfGrpc(wasReset ? status.UNAVAILABLE : code, readerOf(metadata), ruling)
     const { failure } = meaning
     if (!failure) return meaning
     // The channel has a retry policy of its own, which no interceptor can turn off. So this layer stands back.

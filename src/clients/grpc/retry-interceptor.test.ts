@@ -224,6 +224,14 @@ test('one UNAVAILABLE server of two costs no idempotent call, and a closed one n
   expect(good.calls).toHaveLength(320)
 })
 
+test('a read fails over from a server that is shut down under it', async () => {
+  const doomed = await serveGrpc({ Read: () => doomed.server.forceShutdown() })
+  const spare = await serveGrpc()
+  const channels = [doomed.address, spare.address].map(channelTo)
+  await unary(grpcClient(spare.address, { interceptors: [retryInterceptor({ ...OPTIONS, channels })] }), 'Read')
+  expect([doomed.calls.length, spare.calls.length]).toEqual([1, 1])
+})
+
 test("the server is told the shortest deadline, and a call's own replaces the default", async () => {
   const tell = (call, answer) => answer(null, { text: `${Math.ceil((call.getDeadline() - Date.now() - 50) / 10_000)}` })
   const { client } = await setUp({ Read: tell, Write: tell })
