@@ -28,6 +28,8 @@ async function overS3(endpoint, setUp) {
   }
 }
 
+const IN_PLACE_OF_RETRIES = { name: 'retryMiddleware', step: 'finalizeRequest', priority: 'high', override: true }
+
 // The bare client, its usual peer, and ours.
 const CLIENTS = {
   axios: {
@@ -48,7 +50,7 @@ const CLIENTS = {
     },
   },
   aws: {
-    'S3 with no retries': (origin) => overS3(origin, (stack) => stack.remove('retryMiddleware')),
+    'S3 with no retries': (origin) => overS3(origin, (stack) => stack.add((next) => next, IN_PLACE_OF_RETRIES)),
     "S3's own retries": (origin) => overS3(origin),
     retryPlugin: (origin) => overS3(origin, async (stack) => stack.use((await import('stormless/aws')).retryPlugin())),
   },

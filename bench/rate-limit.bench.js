@@ -1,5 +1,5 @@
 // 5,000 records to an API that allows 250 in each second of its clock, and answers 429 past that. The ideal is 20 s.
-// Each contender has a process and an API of its own, and all run at once, since they mostly wait.
+// Each contender has a process and an API of its own. They run in turn, since a pace that is held up is not made up for.
 import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { createFetch } from 'stormless'
@@ -53,7 +53,8 @@ async function run({ options, headers, isControl }) {
 
 if (process.send) reply(await run(CASES[process.argv[2]]))
 else {
-  const rowOf = async (name) => ({ '': name, ...(await inProcess(import.meta.filename, name)) })
+  const rows = []
+  for (const name of Object.keys(CASES)) rows.push({ '': name, ...(await inProcess(import.meta.filename, name)) })
   const target = `at most ${TARGET.seconds.toFixed(0)} s, and under ${TARGET.refusals} answers of 429`
-  printTable(`${RECORDS} records. Target: ${target}`, await Promise.all(Object.keys(CASES).map(rowOf)))
+  printTable(`${RECORDS} records. Target: ${target}`, rows)
 }

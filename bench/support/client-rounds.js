@@ -58,7 +58,7 @@ export async function compareClients(create, report) {
   const [origin] = await once(server, 'message')
   const started = new Map()
   async function start(name) {
-    const child = fork(process.argv[1], [name, origin])
+    const child = fork(process.argv[1], [name, origin]).on('exit', (code) => code && process.exit(code))
     await once(child, 'message')
     return child
   }
