@@ -68,6 +68,8 @@ const ROWS = [
   ['Duplex stream, 100 B echoed', chat, 12_800, 100, 32],
   ['Server stream, 64 KiB', download, 2000, 64 * KIB, 4],
 ]
+/** V8 takes about this long to compile the path of a call. Until then one costs up to twice as much. */
+const WARM_UP = ['', unary, 25_600, 100, 128]
 
 const server = await startNode((port) => [fileURLToPath(new URL('support/grpc-echo.js', import.meta.url)), `${port}`])
 const CONTENDERS = {
@@ -136,7 +138,9 @@ try {
     printTable(title, [await memoryWhileStreaming(proxies[0])])
   }
   const table = []
-  for (const row of ROWS.filter(([title]) => asked.test(title))) {
+  const rows = ROWS.filter(([title]) => asked.test(title))
+  if (rows.length > 0) await measure(proxies[0], WARM_UP)
+  for (const row of rows) {
     const samples = proxies.map(() => [])
     for (let round = 0; round <= ROUNDS; round++)
       for (const [index, proxy] of proxies.entries()) samples[index].push(await measure(proxy, row))

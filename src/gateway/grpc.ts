@@ -21,7 +21,7 @@ export function grpcCodeIn(fields: readonly string[]): number | undefined {
 export function problemTrailers(problem: Problem): HeaderList {
   const { status, detail = STATUS_CODES[status] ?? '', reason, outcome, headers = [] } = problem
   const facts = [reason && `reason: ${reason}`, outcome && `outcome: ${outcome}`].filter(Boolean).join(', ')
-  const advice = Object.entries(joinRepeats(headers)).map(([name, values]) => [name, values.join(', ')])
+  const advice = Object.entries(joinRepeats(headers)).map(([name, values]) => [name, String(values)])
   const own = { ...proxyStatus(problem), ...Object.fromEntries(advice) }
   return Object.entries(grpcRefusal(status, facts ? `${detail} (${facts})` : detail, own)).flat()
 }

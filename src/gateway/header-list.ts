@@ -47,15 +47,17 @@ const STANDARD = new Set(
  * One field for each name, since Node's HTTP/2 throws on many a header that is repeated. With `onlyStandard` others stay
  * apart, as the values of gRPC's metadata must.
  */
-export function joinRepeats(list: readonly string[], onlyStandard = false): Record<string, string[]> {
-  const fields: Record<string, string[]> = Object.create(null)
+export function joinRepeats(list: readonly string[], onlyStandard = false): Record<string, string | string[]> {
+  const fields: Record<string, string | string[]> = Object.create(null)
   for (let index = 0; index < list.length; index += 2) {
     const name = lowerName(list[index] as string)
     const value = list[index + 1] as string
     const earlier = fields[name]
-    if (!earlier) fields[name] = [value]
-    else if (NEVER_JOINED.has(name) || (onlyStandard && !STANDARD.has(name))) earlier.push(value)
-    else if (earlier[0] !== value) earlier[0] += `, ${value}`
+    if (earlier === undefined) fields[name] = value
+    else if (!NEVER_JOINED.has(name) && (!onlyStandard || STANDARD.has(name))) {
+      if (earlier !== value) fields[name] = `${earlier}, ${value}`
+    } else if (Array.isArray(earlier)) earlier.push(value)
+    else fields[name] = [earlier, value]
   }
   return fields
 }

@@ -102,8 +102,8 @@ export function countAccess(tally: Tally, access: Access): void {
   // RFC 9110 has a client treat a status past 599 as a 5xx.
   const place = meant === 429 ? STATUS_LABELS.length - 1 : Math.min(5, Math.floor(meant / 100))
   ;(counts.statuses[place] as number)++
-  if (upstream && replica && complete && grpcStatus && meant >= 500 && bytes > 0) {
-    // Its call was counted as a success when the first message came.
+  if (upstream && replica && complete && grpcStatus && meant >= 500 && meant !== 504 && bytes > 0) {
+    // Its call was counted as a success when the first message came. Many a good stream runs until its deadline.
     countsOf(tally, upstream).cut++
     entryOf(countsOf(tally, upstream).servers, replica, emptyServer).failures++
   }

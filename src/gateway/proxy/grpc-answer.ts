@@ -4,9 +4,10 @@ import type { Attempt, Meaning } from '../../engine/work.ts'
 import { asHttpHeaders } from '../../failures/advice.ts'
 import { GRPC_CODE, meaningOfGrpc } from '../../failures/grpc-status.ts'
 import { BROKEN } from '../../scope/failure.ts'
+import type { Scope } from '../../scope/scope.ts'
 import { grpcCodeIn } from '../grpc.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
-import type { Problem } from '../problem.ts'
+import { NO_ANSWER, type Problem } from '../problem.ts'
 import type { Head } from '../routing/response-headers.ts'
 import { underRetryOn } from './policy.ts'
 import type { Recipient, Source } from './recipient.ts'
@@ -21,16 +22,27 @@ export function meaningOfEnding(route: RoutePolicy, trailers: HeaderList): Meani
   return underRetryOn(route, meaningOfGrpc(grpcCodeIn(trailers) ?? GRPC_CODE.UNKNOWN, trailer), asHttpHeaders(trailer))
 }
 
-/** Passes on an answer that has begun, and tells its attempt how it ends. */
+/** The time that a server is told is rounded down, and its timer may fire early. */
+const EARLY_MS = 5
+
+/** A gRPC server ends a call when its caller's deadline comes, and some do so by resetting the stream. */
+export const isAtDeadline = (caller: Scope) => caller.deadlineOn(caller.clock) - caller.clock.now() < EARLY_MS
+
+/**
+ * Passes on an answer that has begun, and tells its attempt how it ends. A stream that lasts until its caller's deadline
+ * has not failed.
+ */
 export class ContinuingAnswer implements Recipient {
   source: Source | undefined
   readonly #recipient: Recipient
   readonly #route: RoutePolicy
+  readonly #caller: Scope
   #attempt: Attempt<Outbound> | undefined
 
-  constructor(recipient: Recipient, route: RoutePolicy, attempt: Attempt<Outbound>) {
+  constructor(recipient: Recipient, route: RoutePolicy, caller: Scope, attempt: Attempt<Outbound>) {
     this.#recipient = recipient
     this.#route = route
+    this.#caller = caller
     this.#attempt = attempt
   }
 
@@ -49,12 +61,12 @@ export class ContinuingAnswer implements Recipient {
 
   fail(problem: Problem): void {
     this.finish({ failure: BROKEN })
-    this.#recipient.fail(problem)
+    this.#recipient.fail(isAtDeadline(this.#caller) ? NO_ANSWER : problem)
   }
 
   /** Only the first call counts. */
   finish(meaning: Meaning): void {
-    this.#attempt?.finish(meaning)
+    this.#attempt?.finish(meaning.failure && isAtDeadline(this.#caller) ? {} : meaning)
     this.#attempt = undefined
   }
 }

@@ -1,10 +1,11 @@
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
-import { Readable } from 'node:stream'
+import { connect, createServer } from 'node:http2'
+import { addAbortSignal, Readable } from 'node:stream'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
 import { credentials, Metadata, ServerCredentials, status } from '@grpc/grpc-js'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { writeCertificate } from '../../../test/support/certificate.ts'
 import { gatewayOf, oneRoute } from '../../../test/support/gateway.ts'
 import { failing, grpcClient, metadata, serveGrpc, unary } from '../../../test/support/grpc.ts'
@@ -12,6 +13,7 @@ import { closedServer } from '../../../test/support/http.ts'
 import { scratchFolder } from '../../../test/support/programs.ts'
 import { latch, until } from '../../../test/support/waiting.ts'
 import { parseConfig } from '../../config/load.ts'
+import { VirtualClock } from '../../lab/virtual-clock.ts'
 import { Counter } from '../admin/counter.ts'
 import { STATUS_LABELS } from '../admin/tally.ts'
 
@@ -209,6 +211,33 @@ describe('a stream', () => {
     const { client } = await through(await serveGrpc({ Download }))
     await client.Download({}, { deadline: Date.now() + 600_000 }).toArray()
     expect(left.map((ms) => Math.round(ms / 60_000))).toEqual([10, 10])
+  })
+
+  test.each([
+    ['after a message', (stream) => stream.write(Buffer.alloc(5))],
+    ['before any', () => {}],
+  ])("that its server resets at the caller's deadline, %s, has only run out of time", async (_, begin) => {
+    const clock = new VirtualClock()
+    const streams = []
+    const server = createServer().on('stream', (stream) => streams.push(stream) && begin(stream))
+    await once(server.listen(0, '127.0.0.1'), 'listening')
+    onTestFinished(() => void server.close())
+    const upstream = { breaker: { failures: 1 } }
+    const gateway = await through(`http://127.0.0.1:${server.address().port}`, { upstream }, { clock })
+    const session = connect(gateway.url)
+    onTestFinished(() => session.destroy())
+    const head = { ':method': 'POST', ':path': '/test.Echo/Chat', 'content-type': 'application/grpc' }
+    const call = session.request({ ...head, 'grpc-timeout': '50m' }).resume()
+    const begun = once(call.end(), 'response')
+    await until(() => expect(streams.length).toBe(1))
+    if (streams[0].headersSent) await begun
+    await clock.advance(49)
+    addAbortSignal(
+      AbortSignal.abort(),
+      streams[0].on('error', () => {}),
+    )
+    await until(() => expect(gateway.accesses[0].grpcStatus).toBe(status.DEADLINE_EXCEEDED))
+    expect(gateway.upstream().breaker).toBe('closed')
   })
 
   test('lives while only the server speaks, and its cancellation reaches the server', async () => {

@@ -17,11 +17,11 @@ import type { Permit } from '../../limits/queue.ts'
 import { BROKEN, type Reason } from '../../scope/failure.ts'
 import type { Safety } from '../../scope/verdict.ts'
 import { findHeader, type HeaderList, withoutHeaders } from '../header-list.ts'
-import { callProblem, connectionProblem, MALFORMED, NO_ANSWER, type Problem } from '../problem.ts'
+import { callProblem, connectionProblem, MALFORMED, NO_ANSWER, type Problem, timedOut } from '../problem.ts'
 import type { Head } from '../routing/response-headers.ts'
 import type { Upload } from '../server/upload.ts'
 import { CallerScope } from './caller-scope.ts'
-import { ContinuingAnswer, endingOf, meaningOfEnding } from './grpc-answer.ts'
+import { ContinuingAnswer, endingOf, isAtDeadline, meaningOfEnding } from './grpc-answer.ts'
 import { isRetried, meaningOnRoute, routeSafety } from './policy.ts'
 import type { Recipient, Source } from './recipient.ts'
 import { INVALID_REQUEST, type Outbound, type Sender, type Transport } from './transport.ts'
@@ -148,7 +148,9 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     this.#attempt.answer(outbound, meaning)
   }
 
-  onFailure(error: NodeJS.ErrnoException): void {
+  onFailure(cause: NodeJS.ErrnoException): void {
+    const isLate = this.#request.isGrpc && isAtDeadline(this.#caller)
+    const error = isLate ? timedOut("The caller's deadline has passed") : cause
     if (this.#attempt.abandoned) return this.#failLate(connectionProblem(error, 'unknown'))
     if (error.code === INVALID_REQUEST) {
       this.cancel()
@@ -190,7 +192,8 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
       if (head.trailers && this.#request.isGrpc) head.trailers = this.#withVerdict(head.trailers)
       else head.headers = this.#withVerdict(head.headers)
     }
-    if (continues) this.#continuing = new ContinuingAnswer(this.#recipient, this.#request.route, this.#attempt)
+    if (continues)
+      this.#continuing = new ContinuingAnswer(this.#recipient, this.#request.route, this.#caller, this.#attempt)
     outbound.deliver(this.#continuing ?? this.#recipient)
   }
 

@@ -65,7 +65,7 @@ export function handle(entrance: Entrance, message: ClientRequest, response: Cli
   const stream = 'stream' in message ? message.stream : undefined
   const stopReading = () => {
     upload?.close()
-    if (!message.complete) discardBody(message)
+    if (!message.complete && !stream?.readableEnded) discardBody(message)
   }
 
   // An HTTP/2 stream stays open after an early response, for as long as the client has more to send.

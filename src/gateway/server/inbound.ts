@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto'
 import type { IncomingMessage } from 'node:http'
 import type { Http2ServerRequest } from 'node:http2'
+import type { Readable } from 'node:stream'
 import { normalisePath } from '../../config/path.ts'
 import type { HeaderReader } from '../../failures/retry-after.ts'
 import { isGrpcType } from '../grpc.ts'
@@ -79,6 +80,11 @@ export class Inbound {
     if (length !== undefined) return Number(length)
     const hasBody = 'stream' in message ? !message.stream.endAfterHeaders : message.headers['transfer-encoding']
     return hasBody ? undefined : 0
+  }
+
+  /** HTTP/2's message would only pass its stream's chunks on. */
+  get body(): Readable {
+    return 'stream' in this.message ? this.message.stream : this.message
   }
 
   get hostname(): string {

@@ -36,6 +36,7 @@ const MAX_AT_ONCE = 128
 const CHECK_EVERY_MS = 250
 /** In MB. Node resets new streams while a connection has more than this to send, as one with slow readers may. */
 const SESSION_MEMORY = 128
+const STREAM_WINDOW = 65_535
 const HTTP2_PREFACE = Buffer.from('PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n')
 const BACKLOG = 4096
 
@@ -228,6 +229,8 @@ export class ListeningServer implements Entrance {
     server.on('request', onRequest).on('checkContinue', onRequest)
     server.on('session', (session) => {
       track(this.#sessions, session)
+      // Or all of its uploads together would have the window of one.
+      session.setLocalWindowSize(MAX_AT_ONCE * STREAM_WINDOW)
       session.setTimeout(keepAliveMs, () => session.close())
       if (this.draining) session.close()
     })

@@ -1,5 +1,5 @@
 import { Readable } from 'node:stream'
-import { setImmediate } from 'node:timers/promises'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import type { Route } from '../../config/types.ts'
 import { OVERLOADED, RETRY_AFTER } from '../../http/headers.ts'
 import { BODY_TOO_LARGE, type Problem, SLOW_CLIENT, timedOut } from '../problem.ts'
@@ -51,6 +51,7 @@ export class Upload {
   /** As stated, or as counted once it has all been received. */
   length: number | undefined
   readonly #message: Readable
+  readonly #isGrpc: boolean
   readonly #reply: Reply
   readonly #room: ReplayRoom
   readonly #idle: Idle
@@ -70,7 +71,8 @@ export class Upload {
 
   constructor(request: Inbound, reply: Reply, route: Route, room: ReplayRoom) {
     this.length = request.bodyLength
-    this.#message = request.message
+    this.#message = request.body
+    this.#isGrpc = request.isGrpc
     this.#reply = reply
     this.#room = room
     this.#maxBytes = route.maxBodyBytes ?? Infinity
@@ -99,9 +101,12 @@ export class Upload {
     if ((this.length ?? 0) > this.#maxBytes) return this.#reply.fail(BODY_TOO_LARGE)
     this.#reply.invite()
     this.#message.pause().on('data', this.#onData).on('end', this.#onEnd)
-    if (!this.#mustKeep && !this.#buffers && (this.length === undefined || !this.#keeping)) return onReady()
+    const streams = !this.#mustKeep && !this.#buffers && (this.length === undefined || !this.#keeping)
+    if (streams && !this.#isGrpc) return onReady()
     this.#onReady = onReady
     this.#flow()
+    // A unary call states no length, but most come whole with their head, and cost far less to send as one buffer.
+    if (streams) setImmediate(() => this.#onReady && this.#stopGathering())
   }
 
   /** As `start`, but waits for all of the body, which stays counted until `release`. It may answer 413 or 503 instead. */
@@ -153,7 +158,7 @@ export class Upload {
     }
     // A turn later, or an upstream that keeps up would take it all with no turn for anyone else.
     const read = () =>
-      setImmediate()
+      nextTurn()
         .then(next)
         .catch((error) => sink.destroy(error))
     const sink: Readable = new Readable({ read })
@@ -184,7 +189,7 @@ export class Upload {
     // A gathered body is still sent on after its client has left.
     if (!(this.#mustKeep && this.complete)) this.release()
     this.#file?.close()
-    this.#file = undefined
+    this.#file = this.#onReady = undefined
     this.#idle.stop()
     this.#message.off('data', this.#onData).off('end', this.#onEnd)
   }
@@ -208,11 +213,15 @@ export class Upload {
       if (!fits) this.release()
       if (!this.#sink.push(chunk)) this.#message.pause()
     } else if (!fits) {
-      // There is no room to gather the rest, so it streams after what is here.
       this.#keeping = false
-      this.hold()
-      this.#ready()
+      this.#stopGathering()
     }
+  }
+
+  /** The rest streams after what is here. */
+  #stopGathering(): void {
+    this.hold()
+    this.#ready()
   }
 
   readonly #onEnd = (): void => {

@@ -77,11 +77,12 @@ export class Http2Stream implements Carrier, Passenger {
 
   #open(session: ClientHttp2Session): void {
     const { method, path, headers, body } = this.#request
-    const { host, ...fields } = joinRepeats(headers, true)
-    const head = { ':method': method, ':scheme': this.#pool.server.scheme, ':authority': host?.[0], ':path': path }
+    // The value of `host`, which comes first, becomes that of `:authority`.
+    const pseudo = [':method', method, ':scheme', this.#pool.server.scheme, ':path', path, ':authority']
+    const fields = joinRepeats(pseudo.concat(headers.slice(1)), true)
     let stream: ClientHttp2Stream
     try {
-      stream = this.#stream = session.request(Object.assign(head, fields), { endStream: !body })
+      stream = this.#stream = session.request(fields, { endStream: !body })
     } catch {
       return this.#fail(invalidRequest())
     }
@@ -90,7 +91,7 @@ export class Http2Stream implements Carrier, Passenger {
     // 'end' follows a reset with no error code too, and never comes if the connection closes before a slow client has
     // read the rest. Only this moment tells that the server has sent the whole response.
     stream.push = (chunk) => {
-      if (chunk === null && !stream.closed) process.nextTick(this.#complete)
+      if (chunk === null) process.nextTick(stream.closed ? this.#dispose : this.#complete)
       return Readable.prototype.push.call(stream, chunk)
     }
     this.#handler?.onConnect()
@@ -146,6 +147,11 @@ export class Http2Stream implements Carrier, Passenger {
       this.#leave()
     } else this.destroy()
     handler.onComplete(this.#trailers)
+  }
+
+  /** After a reset with no error code, Node would wait for ever to send the rest of the request. */
+  readonly #dispose = (): void => {
+    this.#stream?.destroy()
   }
 
   readonly #onError = (error: Error): void => {

@@ -213,6 +213,12 @@ describe('a write', () => {
     expect([JSON.parse(answer.text).outcome, server.connections]).toEqual(['unknown', 1])
   })
 
+  test('fails at once if its upload is reset with no error and no answer', async () => {
+    const server = await serveStreams((stream) => stream.once('readable', () => setTimeout(() => stream.destroy(), 20)))
+    const answer = await ask(await gatewayOver(server), '/', { ...POST, body: Buffer.alloc(300_000) })
+    expect([answer.status, JSON.parse(answer.text).outcome]).toEqual([502, 'unknown'])
+  })
+
   test('that is refused in mid-upload arrives whole, and only once', async () => {
     let streams = 0
     const server = await serveStreams((stream) =>

@@ -8,7 +8,7 @@ export interface OutgoingRequest {
   readonly method: string
   /** With its query. */
   readonly path: string
-  /** With `host`, and with `content-length` if the body's is known. */
+  /** With `host` first, and with `content-length` if the body's is known. */
   readonly headers: HeaderList
   readonly body?: Buffer | Readable
   /** The protocol to ask for. */

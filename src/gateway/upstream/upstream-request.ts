@@ -54,7 +54,8 @@ export class UpstreamRequest implements Outbound, ResponseHandler {
     const endpoint = this.#attempt.replica as Endpoint
     const headers = ['host', host || endpoint.host, ...this.#exchange.headers, ...attemptHeaders]
     const body = upload?.body()
-    if (upload?.length !== undefined) headers.push('content-length', String(upload.length))
+    // A gRPC server would take a length for metadata, which it may pass on with calls of its own.
+    if (upload?.length !== undefined && !request.isGrpc) headers.push('content-length', String(upload.length))
     const { method } = request
     const repeatable = !upload && plan.route.attempts !== 1 && requestSafety(method, false) === 'safe'
     this.#attemptHeaders = attemptHeaders
