@@ -35,12 +35,24 @@ const oneBad = (rate, forMs, cpu) => ({
   cpu,
 })
 
+const quietFleet = (forMs) => ({
+  about: `50 clients each make one call a second, and every request gets 503 for ${forMs / 1000} s`,
+  only: 'fleets',
+  rate: 50,
+  fault: { kind: 'error' },
+  leadMs: 0,
+  forMs,
+  cpu: 0.15,
+})
+
 export const FAULTS = {
   'errors-5': errors(0.05, 10_000),
   'errors-50': errors(0.5, 20_000),
   // The time after each is long enough for the peers' 10 s ejections to end.
   blip: failure(300, 11_000),
   outage: failure(6000, 6000),
+  'quiet-8': quietFleet(8000),
+  'quiet-60': quietFleet(60_000),
   slow: {
     about: 'work takes five times as long for 8 s, at 80% load',
     rate: 0.8 * CAPACITY,

@@ -28,7 +28,7 @@ import { targetsOf } from './targets.js'
 
 const CONTENDERS = { ...CLIENTS, ...PROXIES, ...GRPC_CLIENTS }
 const MAX_LAG_MS = 100
-const CELL_LIMIT_MS = 45_000
+const CELL_LIMIT_MS = 90_000
 const START_GAP_MS = 800
 
 const choice = (flags, names) => new Option(flags, 'only these').choices(names).default(names, 'all')
@@ -51,6 +51,7 @@ function isWanted(cell) {
   const scenario = FAULTS[cell.fault]
   const { start: isProxy, stateless, missing } = CONTENDERS[cell.contender]
   if (missing || (scenario.only === 'proxies' && !isProxy && !(cell.contender in GRPC_CLIENTS))) return false
+  if (scenario.only === 'fleets' && (isProxy || (cell.clients === 1 && !stateless))) return false
   if (cell.clients > 1 && (isProxy || stateless || scenario.oneClient)) return false
   return !options.targets || targetsOf(cell).length > 0
 }

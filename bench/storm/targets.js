@@ -16,9 +16,12 @@ const UNDER_DEFAULTS = {
   restart: [succeeds(0.98)],
 }
 
+const IN_A_FLEET = { 'quiet-8': [load(2)], 'quiet-60': [load(1.2)] }
+
 const WITH_A_LIMIT = { slow: [GOODPUT, recovers(500)], overload: [GOODPUT] }
 
 export function targetsOf({ fault, contender, clients }) {
+  if (fault in IN_A_FLEET) return contender === 'createFetch' ? IN_A_FLEET[fault] : []
   // A limit in each of 50 clients is no limit on the dependency; one at the guard is.
   if (clients > 1 && contender !== 'createFetch+guard+limit') return []
   if (['createFetch', 'gateway', 'interceptor'].includes(contender)) return UNDER_DEFAULTS[fault] ?? []
