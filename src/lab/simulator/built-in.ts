@@ -113,6 +113,26 @@ ${USUAL}
   - { name: told its capacity, like: stormless, guard: { concurrency: 10 } }
 `,
 
+  'shared-pool': `description: >-
+  Four instances of a service share one pool of ten workers, and for a minute calls come at twice the rate that it
+  can answer. Each instance sees a quarter of the queue, and gains nothing by holding back unless the others do too.
+durationMs: 75000
+clients:
+  rate: 200
+  policy: { deadlineMs: 3000 }
+services:
+  orders: { instances: 4, workers: 10, latencyMs: { p50: 36, p99: 108 } } # 250 requests a second in all
+faults:
+  - { kind: surge, times: 2.5, atMs: 4000, forMs: 60000 }
+strategies:
+  - none
+  - jitter
+  - breaker
+  - { name: with no limit, like: stormless, guard: { adaptive: false } }
+  - stormless
+  - { name: four gateways, gateway: { instances: 4, policy: { deadlineMs: 3000 } } }
+`,
+
   fleet: `description: >-
   Each call comes from a new process, such as a function or a command, so no client's budget or breaker ever learns
   that the service is failing. Only the service's guard can see the whole fleet.

@@ -12,6 +12,9 @@ export interface GatewaySpec {
   readonly upstream: UpstreamConfig
   /** Whether it believes a caller that says it retries. */
   readonly trustsCallers: boolean
+  /** Copies of the gateway, and the processes of each. Every process has limits of its own. */
+  readonly instances: number
+  readonly workers: number
   /** The file and route that it came from. */
   readonly origin?: string
 }
@@ -39,8 +42,10 @@ export function defaultGateway(): Unplaced {
   return take(config, config.routes[0] as Route)
 }
 
-const take = ({ upstreams, trustedProxies }: GatewayConfig, route: Route): Unplaced => ({
+const take = ({ upstreams, trustedProxies, workers }: GatewayConfig, route: Route): Unplaced => ({
   route,
+  instances: 1,
+  workers,
   upstream: upstreams[route.upstream as string] as UpstreamConfig,
   trustsCallers: trustedProxies.length > 0,
 })

@@ -16,7 +16,7 @@ import type { Network } from './network.ts'
 
 type Member = Replica & { readonly endpoint: Receiver }
 
-/** The gateway's own call logic on the simulated network. It takes no time, and never fails. */
+/** One process of a gateway: its own call logic on the simulated network. It takes no time, and never fails. */
 export class SimulatedGateway implements Receiver {
   readonly dependency: Dependency
   readonly #spec: GatewaySpec
@@ -31,7 +31,7 @@ export class SimulatedGateway implements Receiver {
     this.#spec = spec
     this.#network = network
     this.#settings = routeSettings(spec.route, around)
-    const settings = upstreamSettings(spec.service, spec.upstream, around)
+    const settings = upstreamSettings(spec.service, spec.upstream, around, spec.workers)
     this.dependency = new Dependency(settings, new Balancer(members), upstreamLimit(settings, spec.upstream))
   }
 

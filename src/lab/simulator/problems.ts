@@ -8,6 +8,7 @@ import { guardFor } from './strategy.ts'
 const MAX_REQUESTS = 20_000_000
 const MAX_RATE = 1_000_000
 const MAX_CLIENTS = 100_000
+const MAX_PROCESSES = 10_000
 const MAX_STEPS = 2000
 
 /** What is wrong with a scenario whose every value is well formed. Each check relies on those before it. */
@@ -95,6 +96,10 @@ function* sizeProblems(scenario: Scenario): Generator<Problem> {
   if (sum(clients.map((group) => group.count)) > MAX_CLIENTS) {
     yield { path: ['clients'], message: `are more than the limit of ${count(MAX_CLIENTS)}; a fleet can be oneShot` }
   }
+  const perService = Object.values(scenario.services).map(({ replicas, instances }) => replicas * instances)
+  if (sum(perService) > MAX_PROCESSES) {
+    yield { path: ['services'], message: `have more than the limit of ${count(MAX_PROCESSES)} instances in all` }
+  }
   const phases = phasesOf(scenario)
   const peak = Math.max(...phases.map(({ times }) => times)) * sum(clients.map(({ rate }) => rate))
   if (peak > MAX_RATE) {
@@ -130,7 +135,8 @@ function phasesOf({ faults, durationMs }: Scenario): { ms: number; times: number
 function fanOutIn({ services }: Scenario): (name: string) => number {
   const known = new Map<string, number>()
   return function fanOut(name): number {
-    const requests = known.get(name) ?? 1 + sum((services[name]?.calls ?? []).map(({ service }) => fanOut(service)))
+    const requests =
+      known.get(name) ?? 1 + sum((services[name]?.calls ?? []).map(({ service, share }) => share * fanOut(service)))
     known.set(name, requests)
     return requests
   }

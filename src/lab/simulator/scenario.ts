@@ -28,11 +28,11 @@ function build({ data, locate }: ParsedDocument, defaultName: string, directory:
   const entry = names.find((name) => !called.has(name)) ?? (names[0] as string)
   const dependency = file.dependency ?? names.findLast((name) => !file.services[name]?.calls) ?? entry
 
-  function toGateway({ config, route, service, policy }: StrategySpec['gateway'] & {}): GatewaySpec {
+  function toGateway({ config, route, service, instances, policy }: StrategySpec['gateway'] & {}): GatewaySpec {
     const read = config === undefined ? defaultGateway() : readGateway(resolve(directory, config), route)
     // Route and upstream each read only their own options.
     const overridden = { route: { ...read.route, ...policy }, upstream: { ...read.upstream, ...policy } }
-    return { ...read, ...overridden, service: service ?? dependency }
+    return { ...read, ...overridden, instances, service: service ?? dependency }
   }
 
   function toStrategy({ name, like, policy, guard, gateway }: StrategySpec): Strategy {

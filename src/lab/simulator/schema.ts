@@ -53,6 +53,7 @@ const guard = orOff(
 const edge = {
   service: name,
   method: v.optional(v.picklist(['GET', 'POST', 'PUT', 'PATCH', 'DELETE']), 'GET'),
+  path: v.optional(v.pipe(text, v.startsWith('/', 'must start with /')), '/'),
   keyed: v.optional(boolean, false),
   policy: v.nullish(policy, {}),
 }
@@ -68,13 +69,18 @@ const clients = v.strictObject({
   background: v.optional(boolean, false),
 })
 
+const call = v.strictObject({ ...edge, share: v.optional(numberBy(FRACTION), 1) })
+const instances = v.optional(wholeNumber(1, 100), 1)
+
 const service = v.strictObject({
   replicas: v.optional(wholeNumber(1, 100), 1),
+  instances,
   workers: v.optional(numberBy(POLICY_RULES.concurrency), Infinity),
   capacity: v.optional(wholeNumber(1, 1_000_000), 100_000),
   latencyMs: v.optional(latencySchema, 0),
   guard: v.optional(guard, true),
-  calls: v.optional(atMost(20, orShort('service', v.strictObject(edge)))),
+  calls: v.optional(atMost(20, orShort('service', call))),
+  parallel: v.optional(boolean, false),
 })
 
 const atMs = v.optional(numberBy(FINITE), 0)
@@ -112,6 +118,7 @@ const gateway = v.pipe(
     config: v.optional(text),
     route: v.optional(text),
     service: v.optional(name),
+    instances,
     policy: v.nullish(v.omit(policy, ['wait']), {}),
   }),
   v.check(({ config, route }) => route === undefined || config !== undefined, 'has a route but no config'),

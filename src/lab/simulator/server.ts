@@ -11,7 +11,6 @@ import { type Caller, type Edge, newCall } from './caller.ts'
 import {
   DROPPED,
   type Headers,
-  OK,
   REFUSED,
   type Receiver,
   readerOf,
@@ -23,7 +22,14 @@ import type { Network } from './network.ts'
 /** What lives in a server's memory, and so starts afresh after a restart. */
 export interface Process {
   readonly guard: Guard | undefined
-  readonly calls: readonly { readonly dependency: Dependency; readonly edge: Edge }[]
+  readonly calls: readonly Callee[]
+}
+
+interface Callee {
+  readonly dependency: Dependency
+  readonly edge: Edge
+  /** The part of requests that make this call. */
+  readonly share: number
 }
 
 /** Counts for one service, over all its replicas. */
@@ -39,30 +45,50 @@ interface ServerOptions {
   readonly network: Network
   readonly workers: FaultyService
   readonly tally: ServiceCounts
+  /** Processes that share the workers. */
+  readonly instances: number
+  /** Whether a request makes its calls all at once. */
+  readonly parallel?: boolean
+  readonly random: () => number
   readonly boot: () => Process
 }
 
-/** One replica: a guard, if it has one, then a queue for its workers that the guard cannot see. */
+/** One replica: processes, each with a guard if it has one, then one queue for its workers that no guard can see. */
 export class SimulatedServer implements Receiver {
   readonly options: ServerOptions
-  process: Process
+  processes: Process[]
 
   constructor(options: ServerOptions) {
     this.options = options
-    this.process = options.boot()
+    const boot = () => Array.from({ length: options.instances }, options.boot)
+    this.processes = boot()
     options.workers.onAvailability = (isUp) => {
-      if (isUp) this.process = options.boot()
+      if (isUp) this.processes = boot()
     }
   }
 
   receive(request: SimulatedRequest): void {
-    const { workers, network } = this.options
-    if (workers.isUp) new Handler(this, request).start()
-    else network.reply(request, REFUSED)
+    const { workers, network, instances, random } = this.options
+    if (!workers.isUp) return network.reply(request, REFUSED)
+    const process = this.processes[instances > 1 ? Math.floor(random() * instances) : 0] as Process
+    new Handler(this.options, process, request).start()
   }
 }
 
-/** One request's way through a server. Its calls go one after another, and the first failure ends it. */
+class SimulatedScope extends RequestScope {
+  readonly #path: string | undefined
+
+  constructor(clock: Clock, { manner, headers }: SimulatedRequest) {
+    super(clock, manner.method, readerOf(headers))
+    this.#path = manner.path
+  }
+
+  override get path(): string | undefined {
+    return this.#path
+  }
+}
+
+/** One request's way through a server. The first call that fails ends it, as with `await` or `Promise.all`. */
 class Handler implements Entrant, Job, Caller {
   readonly measured: boolean
   readonly ownLatencyMs: number | undefined
@@ -70,14 +96,15 @@ class Handler implements Entrant, Job, Caller {
   readonly #server: ServerOptions
   readonly #process: Process
   readonly #request: SimulatedRequest
-  #callsMade = 0
-  #call: Call | undefined
+  readonly #calls: Call[] = []
+  #toCall: Callee[] = []
+  #unanswered = 0
   #done: ((status: number) => void) | undefined
 
-  constructor({ options, process }: SimulatedServer, request: SimulatedRequest) {
+  constructor(options: ServerOptions, process: Process, request: SimulatedRequest) {
     this.measured = request.measured
     this.ownLatencyMs = request.latencyMs
-    this.scope = process.guard && new RequestScope(options.clock, request.manner.method, readerOf(request.headers))
+    this.scope = process.guard && new SimulatedScope(options.clock, request)
     this.#server = options
     this.#process = process
     this.#request = request
@@ -105,23 +132,14 @@ class Handler implements Entrant, Job, Caller {
 
   work(done: (status: number) => void): void {
     this.#done = done
-    this.onResult(OK)
+    this.#toCall = this.#process.calls.filter(({ share }) => share === 1 || this.#server.random() < share)
+    this.#proceed()
   }
 
   onResult(reply: SimulatedReply | undefined): void {
-    const done = this.#done
-    if (!done) return
-    const next = reply?.status === 200 ? this.#process.calls[this.#callsMade++] : undefined
-    if (next) {
-      this.#call = newCall(next.dependency, next.edge, this)
-      return this.#call.start()
-    }
-    if (this.measured) {
-      this.#server.tally.finished++
-      if (!this.isWanted) this.#server.tally.wasted++
-    }
-    // The status of the last answer is passed up, as most services do.
-    done(reply?.status ?? 503)
+    // The status of the failure is passed up, as most services do.
+    if (reply?.status !== 200) this.#conclude(reply?.status ?? 503)
+    else if (--this.#unanswered === 0) this.#proceed()
   }
 
   answer(status: number, fault?: Fault): void {
@@ -130,9 +148,29 @@ class Handler implements Entrant, Job, Caller {
 
   drop(): void {
     this.#done = undefined
-    this.#call?.cancel(DROPPED)
+    for (const call of this.#calls) call.cancel(DROPPED)
     this.#server.network.reply(this.#request, DROPPED)
     this.scope?.finish()
+  }
+
+  #proceed(): void {
+    const next = this.#toCall.splice(0, this.#server.parallel ? Infinity : 1)
+    if (next.length === 0) return this.#conclude(200)
+    const calls = next.map(({ dependency, edge }) => newCall(dependency, edge, this))
+    this.#unanswered = calls.length
+    this.#calls.push(...calls)
+    for (const call of calls) call.start()
+  }
+
+  #conclude(status: number): void {
+    const done = this.#done
+    if (!done) return
+    this.#done = undefined
+    if (this.measured) {
+      this.#server.tally.finished++
+      if (!this.isWanted) this.#server.tally.wasted++
+    }
+    done(status)
   }
 
   #respond(status: number, headers: Headers | undefined): void {

@@ -143,7 +143,7 @@ class Simulation {
     const { clock, services } = this.#system
     const { settings, edge } = this.#system.connect(spec)
     const clients = Array.from({ length: spec.oneShot ? 0 : spec.count }, () => new Dependency(settings))
-    if (spec.service === dependency && !spec.background && !services.get(dependency)?.gateway) {
+    if (spec.service === dependency && !spec.background && !services.get(dependency)?.gateways.length) {
       for (const client of clients) this.#directClients.push(client)
     }
     const drawLatency = spec.latencyMs === undefined ? undefined : sampler(spec.latencyMs, random)

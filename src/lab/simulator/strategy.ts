@@ -48,12 +48,17 @@ export function guardFor({ like, guard }: Strategy, service: ServiceSpec): Guard
   return wanted && service.guard ? { ...service.guard, ...wanted } : undefined
 }
 
+function describeGateway({ instances, workers, service, origin }: GatewaySpec): string {
+  const gateways = `${instances > 1 ? `${instances} gateways` : 'a gateway'}${workers > 1 ? ` of ${workers} workers` : ''}`
+  return `${gateways} before ${service}${origin ? ` (${origin})` : ''}`
+}
+
 export function describeStrategy({ like, policy, guard, gateway }: Strategy): string {
   const show = (options: object | boolean) => JSON.stringify(options).replaceAll('"', '').replace(/[:,]/g, '$& ')
   const changes = [
     Object.keys(policy).length > 0 && `policy ${show(policy)}`,
     guard !== undefined && `guard ${show(guard)}`,
-    gateway && `a gateway before ${gateway.service}${gateway.origin ? ` (${gateway.origin})` : ''}`,
+    gateway && describeGateway(gateway),
   ].filter(Boolean)
   const [name, description] = STYLE_TEXT[like]
   return changes.length > 0 ? `As ${name}, with ${changes.join(' and ')}.` : description

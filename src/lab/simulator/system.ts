@@ -18,7 +18,8 @@ import { guardFor, policyFor, type Strategy } from './strategy.ts'
 interface Service {
   readonly servers: SimulatedServer[]
   readonly tally: ServiceCounts
-  readonly gateway: SimulatedGateway | undefined
+  /** One for each process of the gateways before it. */
+  readonly gateways: SimulatedGateway[]
   /** Where its callers send. */
   readonly front: Receiver
 }
@@ -49,21 +50,22 @@ export class System {
     return seededRandom(this.#seeds() * 2 ** 32)
   }
 
-  connect({ service, method, keyed, policy }: EdgeSpec): { settings: Settings; edge: Edge } {
+  connect({ service, method, path, keyed, policy }: EdgeSpec): { settings: Settings; edge: Edge } {
     const options = { ...policyFor(this.#strategy, policy), clock: this.clock, random: this.#policyRandom }
     const announces = this.#strategy.like === 'stormless'
     return {
       settings: resolveOptions(options),
-      edge: { network: this.#network, to: this.#service(service).front, method, keyed, announces },
+      edge: { network: this.#network, to: this.#service(service).front, method, path, keyed, announces },
     }
   }
 
   /** The policies with which other services, or a gateway, call this one. */
   callersOf(name: string): Dependency[] {
-    const { gateway, front } = this.#service(name)
-    if (gateway) return [gateway.dependency]
+    const { gateways, front } = this.#service(name)
+    if (gateways.length > 0) return gateways.map(({ dependency }) => dependency)
     return [...this.services.values()]
-      .flatMap(({ servers }) => servers.flatMap(({ process }) => process.calls))
+      .flatMap(({ servers }) => servers.flatMap(({ processes }) => processes))
+      .flatMap(({ calls }) => calls)
       .filter(({ edge }) => edge.to === front)
       .map(({ dependency }) => dependency)
   }
@@ -88,10 +90,19 @@ export class System {
     )
     const wanted = this.#strategy.gateway
     const around = { clock: this.clock, random: this.#policyRandom }
-    const gateway =
-      wanted?.service === name ? new SimulatedGateway(wanted, endpoints, this.#network, around) : undefined
-    const balancer = atRandom(endpoints, this.newRandom())
-    const service = { servers, tally, gateway, front: gateway ?? balancer }
+    const gateways =
+      wanted?.service === name
+        ? Array.from(
+            { length: wanted.instances * wanted.workers },
+            () => new SimulatedGateway(wanted, endpoints, this.#network, around),
+          )
+        : []
+    const service = {
+      servers,
+      tally,
+      gateways,
+      front: atRandom(gateways.length > 0 ? gateways : endpoints, this.newRandom()),
+    }
     this.services.set(name, service)
     return service
   }
@@ -102,17 +113,20 @@ export class System {
     const { played, slowdown } = faultsOf(this.#scenario, name, replica, random)
     const draw = sampler(spec.latencyMs, random)
     const latencyMs = (job: Job) => (job.ownLatencyMs ?? draw()) * slowdown(clock.now())
-    const { workers, capacity } = spec
+    const { workers, capacity, instances, parallel } = spec
     const guard = guardFor(this.#strategy, spec)
-    const edges = (spec.calls ?? []).map((edge) => this.connect(edge))
+    const edges = (spec.calls ?? []).map((call) => ({ ...this.connect(call), share: call.share }))
     return new SimulatedServer({
       clock,
       network: this.#network,
       workers: new FaultyService({ clock, random, workers, capacity, latencyMs, faults: played }),
       tally,
+      instances,
+      parallel,
+      random,
       boot: () => ({
         guard: guard && new Guard({ ...guard, clock }),
-        calls: edges.map(({ settings, edge }) => ({ dependency: new Dependency(settings), edge })),
+        calls: edges.map(({ settings, ...call }) => ({ ...call, dependency: new Dependency(settings) })),
       }),
     })
   }
