@@ -8,6 +8,7 @@ import { reply } from './measure.js'
 
 const FAULT_AT = 1000
 const pool = { workers: 10, workMs: 40, deadlineMs: 3000, rate: 200, tailMs: 3000 }
+const shared = { workers: 20, workMs: 40, p99: 3, deadlineMs: 1000, rate: 400, faultMs: 20_000, tailMs: 1500 }
 const computing = (cpuMs, more) => {
   const capacity = 1000 / cpuMs
   return {
@@ -22,8 +23,9 @@ const computing = (cpuMs, more) => {
   }
 }
 export const scenarios = {
-  '2× overload': { ...pool, faultRate: 500, faultMs: 16_000, capacity: 250 },
-  '5× slower': { ...pool, faultWorkMs: 200, faultMs: 8000, capacity: 50 },
+  '2× overload': { ...shared, faultRate: 1000, capacity: 500 },
+  '5× slower': { ...shared, faultWorkMs: 200, capacity: 100 },
+  '5× slower for 8 s': { ...pool, faultWorkMs: 200, faultMs: 8000, capacity: 50 },
   'a burst of 500': { ...pool, rate: 20, burst: 500, faultMs: 0 },
   'a jump to 1.5 s': { ...pool, workers: Infinity, faultWorkMs: 1500, faultMs: 4000, tailMs: 0 },
   'long requests beside 80% load': { ...pool, faultMs: 8000, tailMs: 0, long: { stream: 40, poll: 40, upload: 40 } },
@@ -75,67 +77,80 @@ function compute(cpuMs) {
 }
 
 /** Workers behind a first-in first-out queue. */
-function pooled({ workers, workMs, faultWorkMs = workMs, faultMs }, sinceStart) {
+function pooled({ workers, workMs, faultWorkMs = workMs, faultMs, p99 = 1 }, sinceStart) {
+  // Log-normal with a mean of 1, and a 99th percentile of `p99` times its median.
+  const sigma = Math.log(p99) / 2.326
+  const normal = () => Math.sqrt(-2 * Math.log(1 - Math.random())) * Math.cos(2 * Math.PI * Math.random())
+  const spread = () => Math.exp(sigma * normal() - sigma ** 2 / 2)
   const freeAt = Array(Math.min(workers, 1000)).fill(0)
   return () => {
     const now = sinceStart()
     const startsAt = Math.max(now, Math.min(...freeAt))
-    const endsAt = startsAt + (startsAt >= FAULT_AT && startsAt < FAULT_AT + faultMs ? faultWorkMs : workMs)
+    const endsAt = startsAt + spread() * (startsAt >= FAULT_AT && startsAt < FAULT_AT + faultMs ? faultWorkMs : workMs)
     freeAt[freeAt.indexOf(Math.min(...freeAt))] = endsAt
     return sleep(endsAt - now, 'ok')
   }
 }
 
-async function service(scenario, contender) {
-  const app = fastify()
+/** Each instance is a server with a guard of its own. They share a process, and so can share one pool of workers. */
+async function service(scenario, contender, instances = 1) {
+  const clock = { startedAt: undefined }
+  const { cpuMs, waitMs } = scenario
+  const busy = waitMs ? () => sleep(waitMs, cpuMs).then(compute) : () => compute(cpuMs)
+  const work = scenario.workers ? pooled(scenario, () => performance.now() - clock.startedAt) : busy
+  process.send(await Promise.all(Array.from({ length: instances }, () => instance(scenario, contender, clock, work))))
+}
+
+async function instance(scenario, contender, clock, work) {
+  const app = fastify({ rewriteUrl: ({ url }) => url.replace(/^\/0/, '') })
   if (contender === 'guard') app.addHook('onRequest', guard({ deadlineMs: scenario.long && scenario.deadlineMs }))
   if (contender === 'under-pressure') {
     // It does nothing until given a threshold. These are short enough to act well within the deadline.
     const thresholds = { maxEventLoopDelay: 100, maxEventLoopUtilization: 0.98, sampleInterval: 100 }
     await app.register((await import('@fastify/under-pressure')).default, thresholds)
   }
-  let startedAt
   app.get('/start', () => {
-    startedAt = performance.now()
+    clock.startedAt = performance.now()
     return 'ok'
   })
   app.get('/stream', (_, reply) => reply.type('text/event-stream').send(trickle()))
   app.get('/poll', () => sleep(2500 * Math.random(), 'ok'))
   app.post('/upload', () => 'ok')
-  const { cpuMs, waitMs } = scenario
-  const busy = waitMs ? () => sleep(waitMs, cpuMs).then(compute) : () => compute(cpuMs)
-  app.get('/', scenario.workers ? pooled(scenario, () => performance.now() - startedAt) : busy)
-  process.send(await app.listen({ port: 0, host: '127.0.0.1' }))
+  app.get('/', work)
+  return app.listen({ port: 0, host: '127.0.0.1', backlog: 4096 })
 }
 
 async function client(
   { deadlineMs, rate, faultRate = rate, faultMs, tailMs, burst = 0, capacity, keepAlive = true, long = {} },
-  url,
+  ...urls
 ) {
+  const anyUrl = () => urls[Math.floor(Math.random() * urls.length)]
   const agent = new Agent({ keepAlive, maxFreeSockets: Infinity })
   const headers = { 'request-timeout-ms': deadlineMs }
-  const send = (path) =>
+  const send = (url) =>
     new Promise((resolve) => {
-      const request = get(url + path, { agent, headers }, (response) => {
+      const request = get(url, { agent, headers }, (response) => {
         clearTimeout(timer)
         resolve(response.resume().statusCode === 200)
       })
       const timer = setTimeout(() => request.destroy(), deadlineMs)
       request.on('error', () => resolve(false))
     })
-  for (let tries = 0; !(await send('/start')); tries++) {
-    if (tries === 100) throw new Error(`${url} did not start`)
-    await sleep(100)
+  for (const url of urls) {
+    for (let tries = 0; !(await send(`${url}/start`)); tries++) {
+      if (tries === 100) throw new Error(`${url} did not start`)
+      await sleep(100)
+    }
   }
 
   const start = performance.now()
   const healedAt = FAULT_AT + faultMs
   const inFault = (ms) => ms >= FAULT_AT && ms < healedAt
-  const call = (dueMs) => send('/').then((ok) => ({ dueMs, ok, endMs: performance.now() - start }))
+  const call = (dueMs) => send(`${anyUrl()}/`).then((ok) => ({ dueMs, ok, endMs: performance.now() - start }))
   const pending = [sleep(FAULT_AT).then(() => Promise.all(Array.from({ length: burst }, () => call(FAULT_AT))))]
   const longOnes = Object.entries(long).flatMap(([kind, perSecond]) =>
     Array.from({ length: (perSecond * faultMs) / 1000 }, () =>
-      sleep(FAULT_AT + faultMs * Math.random()).then(() => sendLong(url, kind)),
+      sleep(FAULT_AT + faultMs * Math.random()).then(() => sendLong(anyUrl(), kind)),
     ),
   )
   const gapMs = (ms) => (-1000 * Math.log(1 - Math.random())) / (inFault(ms) ? faultRate : rate)
@@ -156,5 +171,5 @@ async function client(
   })
 }
 
-const [role, scenario, argument] = process.argv.slice(2)
-if (process.argv[1] === import.meta.filename) await { service, client }[role](scenarios[scenario], argument)
+const [role, scenario, ...rest] = process.argv.slice(2)
+if (process.argv[1] === import.meta.filename) await { service, client }[role](scenarios[scenario], ...rest)

@@ -19,7 +19,7 @@ export interface Limit {
 export interface Requester {
   /** It may have a query. */
   readonly path?: string
-  /** Its caller has left. */
+  /** No one waits for its answer any more. */
   readonly isDeserted?: boolean
 }
 
@@ -31,8 +31,6 @@ export interface Ticket {
   isExempt(now: number): boolean
   /** Asked of the oldest waiter: whether the newest should go first. */
   isStale(now: number): boolean
-  /** It was the oldest waiter, and its caller left. */
-  leave(now: number): void
   start(now: number): void
   /** Not called if its permit was cancelled. */
   end(now: number): void

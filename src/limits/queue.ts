@@ -138,7 +138,6 @@ export class Queue {
 
   /** Takes out a waiter that has been neither admitted nor refused. */
   leave(place: Place): void {
-    if (place === this.#places.first) place.ticket?.leave(this.#clock.now())
     this.#remove(place)
   }
 

@@ -14,6 +14,7 @@ export const SETTINGS = {
   '100 workers': { workers: 100, deadlineMs: 3000, clients: 1 },
   '300 ms': { workers: 10, deadlineMs: 300, clients: 1 },
   '10 s': { workers: 10, deadlineMs: 10_000, clients: 1 },
+  '1 s': { workers: 20, deadlineMs: 1000, clients: 1 },
 }
 
 const capacityOf = (workers, workMs = WORK_MS) => (workers * 1000) / workMs
@@ -85,6 +86,16 @@ export const HARMLESS = {
   'that climb, beside cache hits': (s) => beside(ramp(0.75, 1)(s), { ...cacheHits(s), background: false }),
   'latency climbs to 50% within half a deadline': ramp(0.5, 0.5),
   'latency climbs to 75% within a third of one': ramp(0.75, 1 / 3),
+  'latency creeps up to 85% of the deadline': ramp(0.85, 5),
+  'latency climbs to 85% within one deadline': ramp(0.85, 1),
+  'a climb to 60%, with varied latency': (s) => {
+    const story = ramp(0.6, 1)(s)
+    return { ...story, workMs: (now, random) => story.workMs(now) * spread(random, 1.5) }
+  },
+  'a steep climb to 60%, with varied latency': (s) => {
+    const story = ramp(0.6, 1 / 3)(s)
+    return { ...story, workMs: (now, random) => story.workMs(now) * spread(random, 1.25) }
+  },
   'traffic grows eightfold, at 40% of the deadline': (s) => ({
     ...ample(s, (_, random) => s.deadlineMs * 0.4 * spread(random, 2)),
     traffic: [steady(s, 0.1, { surges: [4000, 8000, 12_000].map((atMs) => ({ atMs, times: 2 })) })],
@@ -102,32 +113,38 @@ export const HARMLESS = {
     limited(s, [steady(s, 0.5, { deadlineMs: Infinity, surges: [{ atMs: FAULT_AT, forMs: 16_000, times: 4 }] })]),
 }
 
-const surge = (s, load) => steady(s, 0.8, { surges: [{ atMs: FAULT_AT, forMs: 16_000, times: load / 0.8 }] })
-const overload = (story) => ({ ...story, durationMs: 28_000, faultMs: 16_000, slowdown: 1 })
+const surge = (s, load) => steady(s, 0.8, { surges: [{ atMs: FAULT_AT, forMs: s.faultMs, times: load / 0.8 }] })
+const overload = (s, load, vary = () => 1) => limited(s, [surge(s, load)], (_, random) => WORK_MS * vary(random))
 const slowdown = (s, vary = () => 1) => ({
-  ...limited(s, [steady(s, 0.8)], (now, random) => WORK_MS * (during(now, 8000) ? 5 : 1) * vary(random)),
-  faultMs: 8000,
+  ...limited(s, [steady(s, 0.8)], (now, random) => WORK_MS * (during(now, s.faultMs) ? 5 : 1) * vary(random)),
   slowdown: 5,
+})
+/** The guard or the route has the deadline, and so a gateway cuts its attempts off and never sees a late answer. */
+const unannounced = (s, story) => ({
+  ...story,
+  traffic: story.traffic.map((group) => ({ ...group, announces: false })),
+  ownDeadlineMs: s.deadlineMs,
 })
 const varied = (random) => spread(random, 3) / 1.118
 
 export const OVERLOADS = {
-  '2× overload': (s) => overload(limited(s, [surge(s, 2)])),
+  '2× overload': (s) => overload(s, 2),
   '5× slower': (s) => slowdown(s),
-  '2× overload, varied work': (s) => overload(limited(s, [surge(s, 2)], (_, random) => WORK_MS * varied(random))),
+  '2× overload, varied work': (s) => overload(s, 2, varied),
   '5× slower, varied work': (s) => slowdown(s, varied),
-  '1.2× overload': (s) => overload(limited(s, [surge(s, 1.2)])),
-  '10× overload': (s) => overload(limited(s, [surge(s, 10)])),
-  '2× overload beside long polls': (s) => overload(limited(s, [surge(s, 2), longPolls(s)])),
-  '2× overload beside cache hits': (s) => overload(limited(s, [surge(s, 2), cacheHits(s)])),
+  '1.2× overload, varied work': (s) => overload(s, 1.2, varied),
+  '10× overload': (s) => overload(s, 10),
+  '2× overload beside long polls': (s) => beside(overload(s, 2), longPolls(s)),
+  '2× overload beside cache hits': (s) => beside(overload(s, 2), cacheHits(s)),
   '5× slower beside cache hits': (s) => beside(slowdown(s), cacheHits(s)),
-  '2× overload beside 5 ms deadlines': (s) => overload(limited(s, [surge(s, 2), tinyDeadlines(s, 0.02)])),
+  '2× overload beside 5 ms deadlines': (s) => beside(overload(s, 2), tinyDeadlines(s, 0.02)),
   '2× overload, callers leave at a fifth of the deadline': (s) => ({
-    ...overload(limited(s, [{ ...surge(s, 2), announces: false }])),
+    ...limited(s, [{ ...surge(s, 2), announces: false }]),
     ownDeadlineMs: s.deadlineMs * 5,
   }),
-  '2× overload, 4 instances on one pool': (s) => ({ ...overload(limited(s, [surge(s, 2)])), instances: 4 }),
-  '1.2× overload, varied work': (s) => overload(limited(s, [surge(s, 1.2)], (_, random) => WORK_MS * varied(random))),
+  '2× overload, callers send no deadline': (s) => unannounced(s, overload(s, 2, varied)),
+  '5× slower, callers send no deadline': (s) => unannounced(s, slowdown(s, varied)),
+  '2× overload, attempts time out at a third': (s) => ({ ...overload(s, 2), attemptTimeoutMs: s.deadlineMs / 3 }),
 }
 
 const share = (calls) => calls.filter(({ succeeded }) => succeeded).length / calls.length
@@ -139,10 +156,10 @@ export const success = (name, setting, how) => share(play(HARMLESS[name](setting
  * `goodput` is the answers that reached a waiting caller during the fault, as a share of what the workers could do.
  * `recoveryMs` is from the fault's end until 95% of calls succeed for good.
  */
-export function survival(name, setting, how) {
-  const story = OVERLOADS[name](setting)
+export function survival(name, setting, { faultMs = 20 * setting.deadlineMs, ...how }) {
+  const story = { slowdown: 1, ...OVERLOADS[name]({ ...setting, faultMs }), durationMs: FAULT_AT + faultMs + 8000 }
   const calls = play(story, { ...setting, ...how })
-  const served = calls.filter(({ succeeded, endedAt }) => succeeded && during(endedAt, story.faultMs)).length
+  const served = calls.filter(({ succeeded, endedAt }) => succeeded && during(endedAt, faultMs)).length
   const tallies = Array.from({ length: story.durationMs / INTERVAL_MS }, () => ({ calls: 0, succeeded: 0 }))
   for (const { startedAt, succeeded } of calls) {
     const tally = tallies[Math.floor(startedAt / INTERVAL_MS)]
@@ -150,7 +167,7 @@ export function survival(name, setting, how) {
     if (succeeded) tally.succeeded++
   }
   return {
-    goodput: served / ((capacityOf(setting.workers, WORK_MS * story.slowdown) * story.faultMs) / 1000),
-    recoveryMs: recoveryMs({ tallies, intervalMs: INTERVAL_MS }, FAULT_AT + story.faultMs),
+    goodput: served / ((capacityOf(setting.workers, WORK_MS * story.slowdown) * faultMs) / 1000),
+    recoveryMs: recoveryMs({ tallies, intervalMs: INTERVAL_MS }, FAULT_AT + faultMs),
   }
 }

@@ -16,8 +16,8 @@ import { VirtualClock } from '../../src/lab/virtual-clock.ts'
 const usual = defaultGateway()
 
 /** Returns every call begun within the run, from the groups of `traffic` that are not `background`. */
-export function play(story, { front, adaptive = true, clients = 1, seed }) {
-  const { durationMs, workers = Infinity, workMs, faults, instances = 1, ownDeadlineMs = Infinity } = story
+export function play(story, { front, adaptive = true, clients = 1, instances = 1, seed }) {
+  const { durationMs, workers = Infinity, workMs, faults, ownDeadlineMs = Infinity, attemptTimeoutMs } = story
   const clock = new VirtualClock()
   const seeds = seededRandom(seed)
   const newRandom = () => seededRandom(seeds() * 2 ** 32)
@@ -30,7 +30,7 @@ export function play(story, { front, adaptive = true, clients = 1, seed }) {
   const service = { isUp: true, handle: (job) => (job.ownLatencyMs === undefined ? pool : aside).handle(job) }
   const spec = {
     service: 'service',
-    route: { ...usual.route, deadlineMs: Math.min(ownDeadlineMs, 600_000) },
+    route: { ...usual.route, deadlineMs: Math.min(ownDeadlineMs, 600_000), attemptTimeoutMs },
     upstream: { ...usual.upstream, adaptive },
   }
   const fronts = Array.from({ length: instances }, () => {
@@ -38,7 +38,7 @@ export function play(story, { front, adaptive = true, clients = 1, seed }) {
       guard: front === 'guard' ? new Guard({ clock, adaptive, deadlineMs: ownDeadlineMs }) : undefined,
       calls: [],
     })
-    const server = new SimulatedServer({ clock, network, workers: service, tally: {}, boot })
+    const server = new SimulatedServer({ clock, network, workers: service, tally: {}, instances: 1, boot })
     return front === 'guard' ? server : new SimulatedGateway(spec, [server], network, { clock, random })
   })
   const to = { receive: (request) => fronts[Math.floor(random() * instances)].receive(request) }

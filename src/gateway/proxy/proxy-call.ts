@@ -13,6 +13,7 @@ import { writeGrpcVerdict } from '../../http/grpc-trailers.ts'
 import { REQUEST_TIMEOUT } from '../../http/headers.ts'
 import { timeoutAliases } from '../../http/incoming.ts'
 import { writeAttemptHeaders } from '../../http/outgoing.ts'
+import type { Requester } from '../../limits/limit.ts'
 import type { Permit } from '../../limits/queue.ts'
 import { BROKEN, type Reason } from '../../scope/failure.ts'
 import type { Safety } from '../../scope/verdict.ts'
@@ -52,7 +53,6 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   readonly affinity: Affinity | undefined
   readonly wantsReport: boolean
   readonly call: Call
-  readonly requester: { readonly path: string; isDeserted: boolean }
   readonly #request: ProxiedRequest
   readonly #transport: Transport
   readonly #recipient: Recipient
@@ -69,6 +69,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   #retriesUntil = Infinity
   #isExcluded = false
   #settled = false
+  #cancelled = false
 
   constructor(
     request: ProxiedRequest,
@@ -80,7 +81,6 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     this.method = method
     this.key = key
     this.affinity = request.affinity
-    this.requester = { path: request.path, isDeserted: false }
     this.safety = routeSafety(route, method, !!key)
     this.#request = request
     this.#transport = transport
@@ -89,6 +89,18 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     this.wantsReport = !!onEnd
     this.#caller = new CallerScope(settings.clock, request.receivedAt, request.header, request.trusted)
     this.call = createCall(request.dependency, settings, this, this.#caller)
+  }
+
+  get requester(): Requester {
+    return this
+  }
+
+  get path(): string {
+    return this.#request.path
+  }
+
+  get isDeserted(): boolean {
+    return this.#attempt.abandoned
   }
 
   get unsent(): boolean {
@@ -199,7 +211,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
 
   reject(error: unknown, end: CallEnd): void {
     this.#settle(end)
-    if (this.requester.isDeserted) return
+    if (this.#cancelled) return
     const failure = callProblem(error, end)
     const problem = { ...failure, headers: this.#withVerdict(failure.headers ?? []) }
     if (this.#lingering && this.#recipient.overdue) this.#recipient.overdue(problem)
@@ -211,8 +223,8 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   }
 
   cancel(): void {
-    this.requester.isDeserted = true
     this.#continuing?.finish({})
+    this.#cancelled = true
     if (!this.#settled) this.call.cancel(undefined)
     else if (!this.#lingering) this.#outbound?.abort()
   }
@@ -240,7 +252,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
   /** A caller that leaves, or allows little time, must not get more work into the upstream than its limit allows. */
   #lingerMs({ ownRemainingMs }: Attempt<Outbound>): number {
     const { route, dependency } = this.#request
-    if (this.#recipient.overdue && !this.requester.isDeserted) return route.idleMs
+    if (this.#recipient.overdue && !this.#cancelled) return route.idleMs
     return dependency.queue.limit < Infinity ? Math.min(ownRemainingMs, route.idleMs) : 0
   }
 
@@ -251,7 +263,7 @@ export class ProxyCall implements Work<Outbound>, Sender, Source {
     this.#lingering = undefined
     lingering.timer.clear()
     lingering.permit?.release(this.#now)
-    return this.#settled && !this.requester.isDeserted && !!this.#recipient.overdue
+    return this.#settled && !this.#cancelled && !!this.#recipient.overdue
   }
 
   #failLate(problem: Problem): void {

@@ -1,86 +1,117 @@
-import type { Limit, QueueView, Ticket } from '../limit.ts'
+import type { Limit, QueueView, Requester, Ticket } from '../limit.ts'
 import { MAX_WAITING } from '../queue.ts'
-import { Limiter } from './limiter.ts'
-import { Sampler, Timing } from './sampler.ts'
+import { Answers, type Departure } from './answers.ts'
+import { Callers } from './callers.ts'
+import { Lookout, MAX_DELAY, RISEN } from './lookout.ts'
+import { Routes } from './routes.ts'
 
-const SAMPLES_PER_DEADLINE = 30
-/** A request is shed once it has less than this many times the latency aimed for. */
-const MARGIN = 1.35
-/** A request allowed this many times the typical deadline, such as a long poll, is never held: it would never be shed. */
-const OUTLIER = 4
-/** A limit lapses when for a deadline's length, and at least this long, it has held no one or heard nothing. */
-const LAPSE_MS = 2000
+// Shares of the time that callers stay: the latency aimed for, and the most that a waiter is made to keep in hand.
+const TARGET = 0.5
+const MAX_MARGIN = 0.675
+/** Added to each instance's limit. It counts for more in a small one, and so evens out their shares. */
+const FAIR = 0.3
+/** A limit lapses after this many deadlines without need, or without use. */
+const LAPSE = 3
+/** A limit has no use if it has cut the load to this share and latency is still high. */
+const DEEP_CUT = 0.25
+/** A request that ends within this share of its time from the deadline was cut off, and had no answer. */
+const CUT_OFF = 0.02
 
 /**
- * There is no limit until a `Limiter` suspects a backlog.
- * Until that is proved it delays requests a little, and sheds none that could still be answered in time.
+ * No limit until the `Lookout` sees overload. From then on it is Little's law: as many in flight as were answered
+ * during the median request, scaled to bring its latency to half the deadline. Instances that share a bottleneck see
+ * the same latency, so they scale together without knowing of each other.
  */
 export class AdaptiveLimit implements Limit {
-  readonly #sampler = new Sampler()
-  readonly #limiter = new Limiter(() => this.#sampler.scatter())
   started = 0
-  #heldAt = 0
-  #sampledAt = 0
-  /** When the oldest waiter last gave up well before its deadline, and how long it had waited. */
-  #desertedAt = -Infinity
-  #desertedAfterMs = 0
+  readonly #answers = new Answers()
+  readonly #callers = new Callers()
+  readonly #routes = new Routes()
+  readonly #lookout = new Lookout(this.#answers)
+  #cap = Infinity
+  /** Carries fractions over, so that a small limit is right on average. */
+  #exactCap = 0
+  #neededAt = 0
+  #heardAt = 0
+  #usefulAt = 0
+  /** The most in flight since latency was last low. */
+  #peakLoad = 0
 
   get slots(): number {
-    return this.#limiter.limit
+    return this.#lookout.delayMs ? 0 : this.#cap
   }
 
+  /** A waiter with less time left than this is shed. */
   get marginMs(): number {
-    return MARGIN * this.#limiter.targetMs
+    const { median, last } = this.#answers
+    return Math.min(MAX_MARGIN * this.#callers.staysMs, RISEN * Math.max(median.latencyMs, last.latencyMs))
   }
 
   hasRoom(active: number): boolean {
     return active < this.slots
   }
 
-  arrive(queue: QueueView, leftMs: number, arrivedAt: number): Ticket {
-    if (this.slots < Infinity) this.#checkLapse(queue, arrivedAt)
+  arrive(queue: QueueView, leftMs: number, arrivedAt: number, requester?: Requester): Ticket {
+    if (this.slots < Infinity) this.#loosen(queue, arrivedAt)
     const limit = this
-    const limiter = this.#limiter
-    const timing = new Timing(leftMs, arrivedAt)
-    let heldUntil = limiter.state === 'trial' ? arrivedAt + limiter.holdMs(leftMs) : Infinity
+    const callers = this.#callers
+    const lookout = this.#lookout
+    const route = this.slots < Infinity ? this.#routes.of(requester?.path) : undefined
+    // Each guard of a chain leaves a request the same time, so their delays do not add up.
+    const delayedUntil = arrivedAt + Math.min(lookout.delayMs, leftMs - (1 - MAX_DELAY) * callers.deadlineMs)
+    const isNeverHeld = callers.isPatient(leftMs) || !!route?.skipsLine
+    let departure: Departure
     return {
       get waitsUntil() {
-        return Math.min(heldUntil, timing.deadline - limit.marginMs)
+        return lookout.delayMs ? delayedUntil : arrivedAt + leftMs - limit.marginMs
       },
-      isExempt: (now) => {
-        const isTrial = limiter.state === 'trial'
-        if (leftMs > OUTLIER * limiter.deadlineMs || (isTrial && queue.waiting >= MAX_WAITING)) return true
-        if (now === arrivedAt && heldUntil > now) return false
-        heldUntil = Infinity
-        return isTrial && timing.deadline - now > limiter.latencyMs
-      },
-      isStale: (now) => {
-        const staysMs = now - this.#desertedAt < this.#desertedAfterMs ? this.#desertedAfterMs / 2 : limiter.deadlineMs
-        return queue.waiting > limiter.throughput * (staysMs - this.marginMs)
-      },
-      leave: (now) => {
-        if (this.hasRoom(queue.active) || timing.deadline - now <= 2 * this.marginMs) return
-        this.#desertedAt = now
-        this.#desertedAfterMs = now - arrivedAt
-      },
+      isExempt: (now) => isNeverHeld || (lookout.delayMs > 0 && (now >= delayedUntil || queue.waiting >= MAX_WAITING)),
+      isStale: () => queue.waiting > this.#answers.throughput * (callers.staysMs - this.marginMs),
       start: (now) => {
         this.started++
-        if (leftMs < Infinity) this.#sampler.begin(timing, queue.active, limiter.deadlineMs / SAMPLES_PER_DEADLINE, now)
+        departure = this.#answers.begin(queue.active, !isNeverHeld, now)
+        route?.begin()
       },
       end: (now) => {
-        const sample = this.#sampler.end(timing, now)
-        if (!sample) return
-        this.#sampledAt = now
-        if (this.slots === Infinity || queue.waiting > 0) this.#heldAt = now
-        limiter.learn(sample, queue.active, now)
+        const spare = 1 - (now - arrivedAt) / leftMs
+        const fate = spare < CUT_OFF ? 'late' : requester?.isDeserted ? 'deserted' : 'heard'
+        const isCalm = this.slots === Infinity && this.#answers.median.latencyMs <= TARGET * callers.staysMs
+        const isTypical = callers.learn(leftMs, now - arrivedAt, fate, isCalm)
+        const isInLine = isTypical && this.#answers.end(departure, Math.abs(spare) >= CUT_OFF, now)
+        route?.end(isTypical && !isInLine)
+        if (isInLine) this.#learn(queue, now)
       },
     }
   }
 
-  #checkLapse(queue: QueueView, now: number): void {
-    if (queue.active >= this.slots) this.#heldAt = now
-    if (now - Math.min(this.#sampledAt, this.#heldAt) < Math.max(LAPSE_MS, this.#limiter.deadlineMs)) return
-    this.#limiter.drop()
+  #loosen(queue: QueueView, now: number): void {
+    const { staysMs } = this.#callers
+    if (queue.active >= this.slots) this.#neededAt = now
+    if (now - this.#neededAt > LAPSE * staysMs) this.#cap = Infinity
+    // All slots may be held by requests that never end, and only an answer can move the limit.
+    if (now - this.#heardAt > staysMs) {
+      this.#heardAt = now
+      this.#cap++
+      this.#lookout.rest()
+    }
     queue.serve(now)
+  }
+
+  #learn(queue: QueueView, now: number): void {
+    const { staysMs } = this.#callers
+    const { latencyMs, load, ahead, bystanders } = this.#answers.median
+    const isNew = this.#cap === Infinity
+    this.#heardAt = now
+    if (isNew && !this.#lookout.seesOverload(queue.active + queue.waiting, staysMs, now)) return
+    this.#lookout.rest()
+    const isHigh = latencyMs > MAX_MARGIN * staysMs
+    if (isNew || isHigh) this.#neededAt = now
+    this.#peakLoad = isHigh && !isNew ? Math.max(this.#peakLoad, load) : load
+    if (load - bystanders > DEEP_CUT * this.#peakLoad || !isHigh || ahead === 0) this.#usefulAt = now
+    this.#exactCap = (this.#exactCap % 1) + ahead * Math.min(RISEN, (TARGET * staysMs) / latencyMs) + FAIR
+    this.#cap = bystanders + Math.max(1, Math.floor(this.#exactCap))
+    if (isNew || now - this.#usefulAt < LAPSE * staysMs) return
+    this.#cap = Infinity
+    this.#lookout.ownMs = latencyMs
   }
 }

@@ -1,6 +1,6 @@
 import type { Performance } from 'node:perf_hooks'
 import type { Clock } from '../../base/clock.ts'
-import type { Limit, QueueView, Ticket } from '../limit.ts'
+import type { Limit, QueueView, Requester, Ticket } from '../limit.ts'
 import { AdaptiveLimit } from './adaptive-limit.ts'
 
 // Taken now, so that fake timers installed later cannot strand a request.
@@ -57,11 +57,11 @@ export class PacedLimit implements Limit {
     return false
   }
 
-  arrive(queue: QueueView, leftMs: number, now: number): Ticket {
+  arrive(queue: QueueView, leftMs: number, now: number, requester?: Requester): Ticket {
     this.#queue = queue
     this.#quietTurns = -1
     this.#judgeLoop(now)
-    const ticket = this.#limit.arrive(queue, leftMs, now)
+    const ticket = this.#limit.arrive(queue, leftMs, now, requester)
     // In a slow service a request has little time to spare, and would be shed while it waited only for its turn.
     this.#isPacing = this.#isSaturated && (this.slots < Infinity || ticket.waitsUntil >= now + leftMs / 2)
     if (!this.#isPacing) queue.serve(now)
