@@ -3,7 +3,7 @@ import { systemClock } from '../base/clock.ts'
 import { type AsyncContext, captureContext } from '../base/platform.ts'
 import { Timer } from '../base/timer.ts'
 import type { Permit, Place, Waiter } from '../limits/queue.ts'
-import { type Failure, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
+import { type Failure, Objection, type Outcome, type Reason, TIMED_OUT, worstOutcome } from '../scope/failure.ts'
 import type { Scope } from '../scope/scope.ts'
 import { SUSPECTED_WRITE, worstVerdict } from '../scope/verdict.ts'
 import { type AttemptOwner, Sending } from './attempt.ts'
@@ -166,7 +166,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     const write = safety === 'safe' ? undefined : { safety, key }
     const objection = write && this.parent?.objectionTo(write)
     if (objection || this.deadline.leftMs(now) < MIN_ATTEMPT_MS) {
-      if (objection) this.#remember({ error: new Error(objection) })
+      if (objection) this.#remember({ error: new Objection(objection) })
       // The code around it cannot finish its work now, so it must not be run again either.
       if (objection) this.parent?.countWrite(SUSPECTED_WRITE)
       permit.cancel(now)

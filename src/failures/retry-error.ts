@@ -1,6 +1,7 @@
 import type { AttemptRecord, CallReport } from '../engine/events.ts'
 import type { CallEnd } from '../engine/work.ts'
 import type { Failure, Outcome, Reason } from '../scope/failure.ts'
+import { Objection } from '../scope/failure.ts'
 import { causesOf } from './error-like.ts'
 
 const BRAND = Symbol.for('stormless RetryError')
@@ -86,6 +87,7 @@ function explain({ name, attempts, reason }: CallReport, failure: Failure, cause
   const code = causesOf(cause)
     .map((error) => error.code)
     .find((code) => typeof code === 'string' && /^\w+$/.test(code))
+  const advice = cause instanceof Objection ? cause.message : ADVICE[reason as Reason]
   const last = code ? ` Last error: ${code}` : ''
-  return `${subject} gave up after ${tried} (outcome ${failure.outcome}): ${ADVICE[reason as Reason]}.${last}`
+  return `${subject} gave up after ${tried} (outcome ${failure.outcome}): ${advice}.${last}`
 }

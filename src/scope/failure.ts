@@ -39,6 +39,9 @@ export interface Failure {
   readonly isRoutine?: boolean
 }
 
+/** Why a scope kept a write from leaving. The text is ours, so it is safe to show. */
+export class Objection extends Error {}
+
 export const NOT_SENT: Failure = { kind: 'error', outcome: 'not-sent' }
 export const FAILED: Failure = { kind: 'error', outcome: 'failed' }
 export const BROKEN: Failure = { kind: 'error', outcome: 'unknown' }
