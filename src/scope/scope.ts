@@ -68,7 +68,7 @@ export class Scope implements Scoped {
 
   /** A failure that a call inside left for a layer above to retry. */
   get failureBelow(): Failure | undefined {
-    return this.#failureBelow
+    return this.wouldRepeatWrite ? undefined : this.#failureBelow
   }
 
   /** Its work is over, so whatever that work left running is no longer bound by its deadline. */
@@ -133,7 +133,7 @@ export class Scope implements Scoped {
   reportGiveUp(failure: Failure): void {
     this.#inDoubt ||= failure.outcome === 'unknown' && this.hasWritten
     this.#heard = worstVerdict(this.#heard, failure.verdict)
-    if (worstVerdict('now', failure.verdict) === 'now' && !this.wouldRepeatWrite) this.#failureBelow = failure
+    if (worstVerdict('now', failure.verdict) === 'now') this.#failureBelow = failure
     this.parent?.reportGiveUp(failure)
   }
 
