@@ -79,6 +79,7 @@ export class AdaptiveLimit implements Limit {
         const isTypical = callers.learn(leftMs, now - arrivedAt, fate, isCalm)
         const isInLine = isTypical && this.#answers.end(departure, Math.abs(spare) >= CUT_OFF, now)
         route?.end(isTypical && !isInLine)
+        if (isTypical) lookout.trial?.judge(departure.order, now - departure.at)
         if (isInLine) this.#learn(queue, now)
       },
     }

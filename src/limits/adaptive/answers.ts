@@ -41,7 +41,7 @@ export class Answers {
   end({ at, order, load, ended, answered }: Departure, isAnswered: boolean, now: number): boolean {
     const latencyMs = now - at
     const place = this.#ended - ended + 1
-    if (latencyMs <= SKIPS * this.median.latencyMs && place < SKIPS * (load - this.median.bystanders)) return false
+    if (latencyMs <= SKIPS * this.median.latencyMs && place < SKIPS * load) return false
     if (isAnswered) this.#answered++
     this.last = { order, latencyMs, load, ahead: this.#answered - answered, bystanders: Math.max(0, load - place) }
     this.#latest[this.#ended++ % WINDOW] = this.last

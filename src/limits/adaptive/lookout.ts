@@ -28,10 +28,10 @@ const MAX_TRIAL_DELAY_MS = 1000
  */
 export class Lookout {
   delayMs = 0
+  trial: Trial | undefined
   /** A latency that the service has with no queue: the one that it last jumped to, or that a limit could not lower. */
   ownMs = 0
   readonly #answers: Answers
-  #trial: Trial | undefined
   #usualMs = 0
   #previous = { at: 0, latencyMs: 0 }
   #begunBeforePause = 0
@@ -41,7 +41,7 @@ export class Lookout {
   }
 
   rest(): void {
-    this.#trial = undefined
+    this.trial = undefined
     this.delayMs = 0
   }
 
@@ -52,18 +52,18 @@ export class Lookout {
     this.#note(staysMs, now)
     const line = pending - median.bystanders
     const nextMs = line / throughput
-    if (this.#trial && this.#proves(this.#trial, line, staysMs, now)) return true
+    if (this.trial && this.#proves(this.trial, line, staysMs, now)) return true
     const isPiling = nextMs > staysMs && latencyMs > RISEN * this.ownMs && median.order > this.#begunBeforePause
     // The median lags by two answers, which is long for one instance of many.
     const latestMs = Math.max(latencyMs, last.ahead < RISEN * last.load ? last.latencyMs : 0)
     const isSteep = isPiling && nextMs > SHARP * latencyMs && latestMs > SLOW * staysMs
     if (isSteep ? latestMs > (1 - MAX_DELAY) * staysMs : isPiling && latencyMs > NEAR * staysMs) return true
-    if (isSteep) this.#trial = undefined
-    if (this.#trial) return false
+    if (isSteep) this.trial = undefined
+    if (this.trial) return false
     this.delayMs = isSteep ? MAX_DELAY * staysMs : 0
     const isRising = latencyMs > RISEN * this.#usualMs && nextMs > Math.max(RISEN * latencyMs, NEGLIGIBLE * staysMs)
     if (isRising && line >= TRIAL_LINE && latencyMs < EARLY * staysMs) {
-      this.#trial = new Trial(started, line, now)
+      this.trial = new Trial(started, line, now)
       this.delayMs = Math.min(MAX_DELAY * staysMs, TRIAL_DELAY * latencyMs, MAX_TRIAL_DELAY_MS)
     }
     return false
@@ -76,14 +76,14 @@ export class Lookout {
     if (latencyMs > SHARP * this.#previous.latencyMs || SHARP * latencyMs < this.ownMs) this.ownMs = latencyMs
     const isPause = now - this.#previous.at > Math.max(MAX_DELAY * staysMs, PAUSE_ANSWERS / throughput)
     // The start of a trial's delay leaves such a silence too.
-    if (isPause && (!this.#trial || this.#trial.isQueue)) this.#begunBeforePause = started
+    if (isPause && (!this.trial || this.trial.isQueue)) this.#begunBeforePause = started
     this.#usualMs = toward(this.#usualMs, latencyMs)
     this.#previous = { at: now, latencyMs }
   }
 
   /** A queue that is proved needs no late answers, but is still left alone for as long as it can answer all in time. */
   #proves(trial: Trial, line: number, staysMs: number, now: number): boolean {
-    trial.judge(this.#answers.last)
+    trial.answers++
     if (trial.isQueue === false || now - trial.startedAt > TRIAL_LASTS * staysMs) {
       this.rest()
       this.#usualMs = this.#answers.median.latencyMs

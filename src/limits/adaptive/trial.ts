@@ -1,5 +1,3 @@
-import type { Answer } from './answers.ts'
-
 const GROUP = 5
 /** Behind a queue, the delay brings latency below this share of what it was. */
 const FALLEN = 0.9
@@ -11,12 +9,13 @@ const FALLEN = 0.9
  */
 export class Trial {
   isQueue: boolean | undefined
+  /** Of requests that stood in line. */
+  answers = 0
   readonly startedAt: number
   readonly #lastUndelayed: number
   readonly #line: number
   readonly #before: number[] = []
   readonly #after: number[] = []
-  #answers = 0
 
   constructor(lastUndelayed: number, line: number, now: number) {
     this.#lastUndelayed = lastUndelayed
@@ -26,11 +25,11 @@ export class Trial {
 
   /** The higher of two estimates: a delay that empties the line lowers the one, and another instance's burst the other. */
   throughput(now: number): number {
-    return Math.max(this.#answers / (now - this.startedAt), this.#line / (this.#before[GROUP >> 1] as number))
+    return Math.max(this.answers / (now - this.startedAt), this.#line / (this.#before[GROUP >> 1] as number))
   }
 
-  judge({ order, latencyMs }: Answer): void {
-    this.#answers++
+  /** Takes every answer: once the line is gone, those that pass only long polls would seem to skip it. */
+  judge(order: number, latencyMs: number): void {
     const place = order - this.#lastUndelayed
     if (place > -GROUP && place <= GROUP) (place > 0 ? this.#after : this.#before).push(latencyMs)
     // The third of five to end is their median, and waits for no long poll among them.
