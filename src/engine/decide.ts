@@ -55,7 +55,9 @@ export function decide(call: Standing, attempt: FailedAttempt, now: number): Ret
   if (hasAttempts && mayFailOver && dependency.canFailOver(call, now)) return { delayMs: 0, cost: 'failover' }
   // No layer below can wait for as long as a batch job, so its giving up is only the sign of an outage.
   if (verdict === 'later' && settings.layer !== 'every' && !settings.wait) return 'retried-below'
-  if (settings.attempts === 1 || call.failsFast) return 'attempts'
+  // Presenting a new token is nothing that the layer above could do for us.
+  const isMended = failure.isRoutine && failure.outcome === 'not-sent'
+  if (settings.attempts === 1 || (call.failsFast && !isMended)) return 'attempts'
   if (waitsOutOutage && dependency.isHopeless(now)) return 'breaker-open'
 
   const floor = floorMs(failure)

@@ -76,10 +76,12 @@ export function readArguments(
     facts,
     redirects: facts.safety === 'safe' || redirect !== 'follow' ? undefined : canFollow ? 'ours' : 'hidden',
     // Across origins, a browser would ask leave for our headers with a preflight.
-    announces: (!page || location.origin === url?.origin) && !cachedByHeaders(options, own ?? fetch),
+    announces: (!page || location.origin === url?.origin) && !cachedByHeaders(facts.method, options, own ?? fetch),
   }
 }
 
 /** Next.js keys its cache by a request's headers, so one that changes every time would defeat it. */
-const cachedByHeaders = (options: RetryInit, fetch: Fetch) =>
-  options.cache !== 'no-store' && ('next' in options || '__nextPatched' in fetch)
+function cachedByHeaders(method: string, options: RetryInit, fetch: Fetch): boolean {
+  const mayBeCached = method === 'GET' || method === 'HEAD' || options.cache === 'force-cache'
+  return options.cache !== 'no-store' && ('next' in options || (mayBeCached && '__nextPatched' in fetch))
+}

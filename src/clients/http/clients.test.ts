@@ -5,7 +5,7 @@ import { describe, expect, test, vi } from 'vitest'
 import { CLIENTS } from '../../../test/support/clients.ts'
 import { refused, settled } from '../../../test/support/engine.ts'
 import { closedServer, faulty, serve } from '../../../test/support/http.ts'
-import { outcomeOf, policy, withDeadline } from '../../index.ts'
+import { outcomeOf, policy, withDeadline, withoutRetries } from '../../index.ts'
 import { VirtualClock } from '../../lab/virtual-clock.ts'
 
 const backoff = () => 0
@@ -105,6 +105,12 @@ describe.each(Object.entries(CLIENTS))('%s', (name, create) => {
     const responses = await Promise.all(Array.from({ length: 100 }, () => send(url, init)))
     expect([login.mock.calls.length, accepted]).toEqual([1, 100])
     expect(responses.map(({ status }) => status)).toEqual(Array(100).fill(200))
+  })
+
+  test('a 401 is followed even where other failures are left to the layer above', async () => {
+    const server = await faulty({ script: [401] })
+    const send = client({ retryOn: () => 'refused' })
+    expect((await withoutRetries(() => send(server.url, POST))).status).toBe(200)
   })
 
   test('only the first retry after a 401 is free', async () => {
