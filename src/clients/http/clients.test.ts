@@ -109,7 +109,7 @@ describe.each(Object.entries(CLIENTS))('%s', (name, create) => {
 
   test('a 401 is followed even where other failures are left to the layer above', async () => {
     const server = await faulty({ script: [401] })
-    const send = client({ retryOn: () => 'refused' })
+    const send = client({ retryOn: (failure) => (statusOf(failure) === 401 ? 'refused' : undefined) })
     expect((await withoutRetries(() => send(server.url, POST))).status).toBe(200)
   })
 
