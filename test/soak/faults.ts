@@ -1,24 +1,24 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { HOPS } from './chain.ts'
+import { PROCESSES } from './chain.ts'
 
 export const pick = (random, choices) => choices[Math.floor(random() * choices.length)]
 
-/** Each lasts `ms`. During an outage, stock answers 503 to everything. */
+/** Each lasts `ms`. During an outage, the ledger fails every call. */
 const FAULTS = {
-  async kill({ chain }, hop, ms) {
-    await chain.kill(hop)
+  async kill({ chain }, name, ms) {
+    await chain.kill(name)
     await sleep(ms)
-    await chain.start(hop)
+    await chain.start(name)
   },
-  async freeze({ chain }, hop, ms) {
-    chain.signal(hop, 'SIGSTOP')
+  async freeze({ chain }, name, ms) {
+    chain.signal(name, 'SIGSTOP')
     await sleep(ms)
-    chain.signal(hop, 'SIGCONT')
+    chain.signal(name, 'SIGCONT')
   },
-  async reset({ chain }, hop) {
-    chain.resetConnections(hop)
+  async reset({ chain }, name) {
+    chain.resetConnections(name)
   },
-  async outage({ traffic }, _hop, ms) {
+  async outage({ traffic }, _name, ms) {
     traffic.isOutage = true
     await sleep(ms)
     traffic.isOutage = false
@@ -31,16 +31,16 @@ export function planFaults(random, roundMs, victim) {
   const slotMs = roundMs / kinds.length
   return Array.from(kinds).map((_, slot) => {
     const [kind] = kinds.splice(Math.floor(random() * kinds.length), 1)
-    const hop = kind === 'kill' ? victim : pick(random, HOPS)
-    return { kind, hop, atMs: (slot + random() / 2) * slotMs, forMs: (random() * slotMs) / 2 }
+    const name = kind === 'kill' ? victim : pick(random, PROCESSES)
+    return { kind, name, atMs: (slot + random() / 2) * slotMs, forMs: (random() * slotMs) / 2 }
   })
 }
 
 /** One after another, so that a slow restart delays the next fault rather than meeting it. */
 export async function playFaults(faults, target) {
   const startedAt = performance.now()
-  for (const { kind, hop, atMs, forMs } of faults) {
+  for (const { kind, name, atMs, forMs } of faults) {
     await sleep(Math.max(0, startedAt + atMs - performance.now()))
-    await FAULTS[kind](target, hop, forMs)
+    await FAULTS[kind](target, name, forMs)
   }
 }

@@ -1,6 +1,7 @@
 // The long soak: npm run soak -- --help. The method is in soak.ts.
 import { randomInt } from 'node:crypto'
 import { Command, InvalidArgumentError } from 'commander'
+import { hasPostgres } from '../support/postgres.ts'
 import { soak } from './soak.ts'
 
 const ROUND_MS = 15_000
@@ -21,23 +22,32 @@ const { minutes, rate, seed } = new Command('npm run soak --')
 const show = (measure, value) => (['heap', 'rss'].includes(measure) ? `${(value / 2 ** 20).toFixed(2)} MB` : value)
 
 function onRound(faults, samples) {
-  console.log(faults.map(({ kind, hop }) => (kind === 'outage' ? kind : `${kind} ${hop}`)).join(', '))
-  for (const [hop, sample] of Object.entries(samples)) {
+  console.log(faults.map(({ kind, name }) => (kind === 'outage' ? kind : `${kind} ${name}`)).join(', '))
+  for (const [name, sample] of Object.entries(samples)) {
     const figures = Object.entries(sample).map(([measure, value]) => `${measure} ${show(measure, value)}`)
-    console.log(`  ${hop.padEnd(8)}${figures.join(', ')}`)
+    console.log(`  ${name.padEnd(10)}${figures.join(', ')}`)
   }
 }
 
+if (!hasPostgres()) process.exit(1)
 console.log(`Seed ${seed}`)
 const roundsPerHalf = (Math.ceil(minutes) * 60_000) / ROUND_MS / 2
-const { problems, usage, traffic } = await soak({ seed, rate, roundMs: ROUND_MS, roundsPerHalf, onRound })
+const { problems, usage, traffic, books, played } = await soak({
+  seed,
+  rate,
+  roundMs: ROUND_MS,
+  roundsPerHalf,
+  onRound,
+})
 
-for (const { hop, measure, warm, last, most } of usage) {
+for (const { name, measure, warm, last, most } of usage) {
   const [from, to, peak] = [warm, last, most].map((value) => show(measure, value))
-  console.log(`${hop.padEnd(8)}${measure.padEnd(8)}${from} when warm, ${to} at the end, ${peak} at most`)
+  console.log(`${name.padEnd(10)}${measure.padEnd(10)}${from} when warm, ${to} at the end, ${peak} at most`)
 }
 console.table(traffic.counts)
-console.log(`${traffic.reserved.size} writes ran, and ${traffic.replays} were confirmed twice.`)
+console.table([played])
+console.log(`${books.orders.length} writes were committed, ${books.cutCommits} of them with the COMMIT's answer lost.`)
+console.log(`${traffic.replays} were confirmed twice.`)
 console.log(`By the wall clock, the latest call settled ${traffic.worstOverrunMs.toFixed(0)} ms after its deadline.`)
 console.log([`Problems: ${problems.length}`, ...problems].join('\n'))
 process.exitCode = problems.length > 0 ? 1 : 0

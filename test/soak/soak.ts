@@ -1,22 +1,35 @@
-// Runs examples/chain under seeded faults, and lists every promise that it broke.
+// Runs a chain under seeded faults, and lists every promise that it broke.
+//
+//   createFetch ─TLS→ gateway (two workers) ─TLS→ shop ─axios→ orders ─fetch→ stock ─gRPC→ ledger ─Drizzle→ PostgreSQL
+//
+// Half of stock's calls go through the gateway again, on HTTP/2.
 //
 // A run has two halves, each of several rounds. A round is a stretch of load with one kill, one freeze, one reset of
-// connections and one outage, on top of faults in single calls. In each half two processes take turns to be killed, and
-// the other two live through it all, since only a survivor can show a leak. Survivors are sampled at rest after each
+// connections and one outage, on top of faults in single calls. In each half some processes take turns to be killed, and
+// the others live through it all, since only a survivor can show a leak. Survivors are sampled at rest after each
 // round. The first half of their rounds warms them up, and from then on they must not grow.
 //
 // The seed fixes the calls and the faults, though not how they interleave. No check depends on the machine's speed.
 import { runLoad } from '../../src/lab/load.ts'
 import { seededRandom } from '../../src/lab/random.ts'
-import { Chain, HOPS } from './chain.ts'
+import { Chain } from './chain.ts'
+import { startDatabase } from './database.ts'
 import { planFaults, playFaults } from './faults.ts'
 import { Traffic } from './traffic.ts'
 
 // Every survivor is next to a victim.
-const VICTIMS = [
-  ['gateway', 'orders'],
-  ['shop', 'stock'],
+const HALVES = [
+  { victims: ['gateway', 'orders', 'ledger'], survivors: ['shop', 'stock'] },
+  { victims: ['worker 2', 'shop', 'stock', 'postgres'], survivors: ['gateway', 'worker 1', 'orders', 'ledger'] },
 ]
+/** The kinds of call that each probe must have seen, or its silence about deadlines would mean nothing. */
+const WATCHED = {
+  'worker 1': ['incoming', 'outgoing', 'outgoing under a limit'],
+  shop: ['incoming', 'outgoing'],
+  orders: ['incoming', 'fetch'],
+  stock: ['incoming', 'gRPC direct', 'gRPC gateway'],
+  ledger: ['transaction', 'transaction before its commit', 'keyed transaction'],
+}
 const MAX_PENDING = 32
 const MB = 2 ** 20
 
@@ -35,48 +48,54 @@ export async function soak({ seed, rate, roundMs, roundsPerHalf, onRound = () =>
   const problems = []
   const problem = (text) => problems.push(text)
   const random = seededRandom(seed)
-  const traffic = new Traffic(seed, problem)
-  const chain = new Chain({
+  const unwatched = new Set(Object.entries(WATCHED).flatMap(([name, kinds]) => kinds.map((kind) => `${name}: ${kind}`)))
+  const database = await startDatabase()
+  const chain = new Chain(database, {
     problem,
     keyless: (hop, order) => traffic.onKeyless(hop, order),
-    reserved: (order) => traffic.onReserved(order),
+    watching: (name, kind) => unwatched.delete(`${name}: ${kind}`),
   })
-  const samples = Object.fromEntries(HOPS.map((hop) => [hop, []]))
+  const traffic = new Traffic(seed, chain.certificateFile, problem)
+  const samples = {}
+  const played = { kill: 0, freeze: 0, reset: 0, outage: 0 }
 
   async function playRound(victim, survivors) {
     const faults = planFaults(random, roundMs, victim)
     const load = runLoad({ rate, durationMs: roundMs, maxPending: MAX_PENDING }, () => traffic.send(chain.url))
     await playFaults(faults, { chain, traffic }).finally(() => load)
+    for (const { kind } of faults) played[kind]++
     await traffic.recover(chain.url)
-    for (const hop of survivors) samples[hop].push(await chain.sample(hop))
-    onRound(faults, Object.fromEntries(survivors.map((hop) => [hop, samples[hop].at(-1)])))
+    for (const name of survivors) samples[name] = [...(samples[name] ?? []), await chain.sample(name)]
+    onRound(faults, Object.fromEntries(survivors.map((name) => [name, samples[name].at(-1)])))
   }
 
   try {
     await chain.open()
-    for (const victims of VICTIMS) {
-      const survivors = HOPS.filter((hop) => !victims.includes(hop))
-      for (let round = 0; round < roundsPerHalf; round++) await playRound(victims[round % 2], survivors)
+    for (const { victims, survivors } of HALVES) {
+      for (let round = 0; round < roundsPerHalf; round++) await playRound(victims[round % victims.length], survivors)
     }
   } catch (error) {
     problem(error.stack)
   }
   await chain.close()
-  traffic.close()
+  await traffic.close()
+  const books = await database.readBooks().finally(database.stop)
+  traffic.audit(books)
+  for (const kind of unwatched) problem(`${kind} was never seen by the probe`)
 
-  const usage = HOPS.filter((hop) => samples[hop].length > 0).flatMap((hop) => summarise(hop, samples[hop]))
-  for (const { hop, measure, warm, last, most } of usage) {
+  const usage = Object.entries(samples).flatMap(([name, series]) => summarise(name, series))
+  for (const { name, measure, warm, last, most } of usage) {
     const limit = LIMITS[measure]
-    if (last - warm > limit.growth) problem(`${hop}: ${measure} grew from ${warm} to ${last}`)
-    if (most > limit.most) problem(`${hop}: ${measure} reached ${most} at rest`)
+    if (last - warm > limit.growth) problem(`${name}: ${measure} grew from ${warm} to ${last}`)
+    if (most > limit.most) problem(`${name}: ${measure} reached ${most} at rest`)
   }
-  return { problems, usage, traffic }
+  return { problems, usage, traffic, books, played }
 }
 
-function summarise(hop, samples) {
+function summarise(name, samples) {
   return Object.keys(LIMITS).map((measure) => {
     const values = samples.map((sample) => sample[measure])
     const warm = values[Math.ceil(values.length / 2) - 1]
-    return { hop, measure, warm, last: values.at(-1), most: Math.max(...values) }
+    return { name, measure, warm, last: values.at(-1), most: Math.max(...values) }
   })
 }
