@@ -1,4 +1,6 @@
 // One suite for every library, on a real PostgreSQL.
+import { once } from 'node:events'
+import { createServer } from 'node:net'
 import express from 'express'
 import pg from 'pg'
 import { beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
@@ -337,3 +339,29 @@ describe.skipIf(!hasPostgres()).each(Object.entries(sqlLibraries))('%s', (_, ope
     })
   })
 })
+
+// A server that is going down can say both in one packet. Unheard, the second would end the process.
+test.skipIf(!hasPostgres()).each(['pg', 'Drizzle'])(
+  '%s: a new connection that is ready and ended at once is replaced',
+  async (name) => {
+    const message = (type, body) => `${type}\0\0\0${String.fromCharCode(body.length + 4)}${body}`
+    const greeting = message('R', '\0\0\0\0') + message('Z', 'I') + message('E', 'SFATAL\0C57P01\0Mterminating\0\0')
+    const relay = await startRelay(0)
+    const dying = createServer((socket) => {
+      relay.target.port = postgres.port
+      socket.once('data', () => socket.end(greeting))
+    })
+    await once(dying.listen(0, '127.0.0.1'), 'listening')
+    relay.target.port = dying.address().port
+    const { db, run, close } = sqlLibraries[name](postgres.url.replace(postgres.port, relay.port))
+    onTestFinished(() =>
+      close()
+        .then(relay.stop)
+        .then(() => void dying.close()),
+    )
+
+    const onEvent = vi.fn()
+    expect(await transaction(db, (tx) => run(tx, 'SELECT 1 AS n'), { onEvent })).toEqual([{ n: 1 }])
+    expect(onEvent.mock.calls[0][0].attempts).toBe(2)
+  },
+)

@@ -15,12 +15,12 @@ export interface SqlClient {
 
 interface PooledClient extends SqlClient {
   release(destroy?: boolean): void
-  on(event: 'error', listener: (error: unknown) => void): unknown
+  on(event: 'error', listener: (error: unknown) => void): this
   off(event: 'error', listener: (error: unknown) => void): unknown
 }
 
 export interface PgPool extends SqlClient {
-  connect(): Promise<PooledClient>
+  connect(callback: (error: unknown, client: PooledClient | undefined) => void): void
   options?: { max?: number | undefined }
 }
 
@@ -57,7 +57,6 @@ export async function borrow<T>(
   onFailure: TransactionPlan['onFailure'],
   use: (connection: SqlClient) => Promise<T>,
 ): Promise<T> {
-  const connection = await pool.connect()
   let sound = true
   const onSuccess = () => {
     sound = true
@@ -66,14 +65,17 @@ export async function borrow<T>(
     sound = wasRefused(error)
     onFailure(error)
   }
+  // A connection that breaks while it is lent emits an error, which would end the process. That can come in the same
+  // packet as its readiness, so a promise would hand it over too late.
+  const connection = await new Promise<PooledClient>((lent, failed) =>
+    pool.connect((error, client) => (client ? lent(client.on('error', onError)) : failed(error))),
+  )
   const query: SqlClient['query'] = <Row>(...args: Parameters<SqlClient['query']>) => {
     const result = connection.query<Row>(...args)
     // A cursor or a callback gives no promise.
     if (result instanceof Promise) result.then(onSuccess, onError)
     return result
   }
-  // A connection that breaks while it is lent emits an error, which would end the process.
-  connection.on('error', onError)
   try {
     return await use({ query })
   } finally {
