@@ -60,6 +60,7 @@ export async function soak({ seed, rate, roundMs, roundsPerHalf, onRound = () =>
   const played = { kill: 0, freeze: 0, reset: 0, outage: 0 }
 
   async function playRound(victim, survivors) {
+    await traffic.sendBatch(chain.url)
     const faults = planFaults(random, roundMs, victim)
     const load = runLoad({ rate, durationMs: roundMs, maxPending: MAX_PENDING }, () => traffic.send(chain.url))
     await playFaults(faults, { chain, traffic }).finally(() => load)

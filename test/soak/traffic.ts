@@ -13,6 +13,9 @@ const CUT_SHORT = /^(AbortError|TimeoutError|TypeError: terminated)/
 const PATHS = ['/checkout', '/here/checkout', '/unlimited/checkout']
 const VIAS = ['direct', 'gateway']
 const KEEPERS = ['stock', 'ledger']
+// Whose answer is lost. Only writes can lose PostgreSQL's.
+const DROPS = [...HOPS, 'postgres', 'postgres']
+const BATCH = { users: 8, callsEach: 12 }
 const CALM_CALLS = 30
 const RECOVERY_LIMIT_MS = 60_000
 
@@ -52,7 +55,7 @@ export class Traffic {
       query: {
         order,
         state: this.isOutage ? 'down' : state,
-        drop: sometimes(0.1, [...HOPS, 'postgres']) ?? 'none',
+        drop: sometimes(0.1, DROPS) ?? 'none',
         via: pick(random, VIAS),
         keeper: pick(random, KEEPERS),
       },
@@ -64,6 +67,14 @@ export class Traffic {
     await this.#sendSeeded(url, call)
     // As a user would who was not sure.
     if (call.kind === 'keyed' && random() < 0.3) await this.#sendSeeded(url, call)
+  }
+
+  /** So that faults in single calls meet a whole chain, however long a slow machine takes to restart a process. */
+  async sendBatch(url) {
+    const user = async () => {
+      for (let count = 0; count < BATCH.callsEach; count++) await this.send(url)
+    }
+    await Promise.all(Array.from({ length: BATCH.users }, user))
   }
 
   /**
@@ -89,7 +100,8 @@ export class Traffic {
   }
 
   /** Once the chain has closed, and so all its reports are in. */
-  audit({ orders, taken }) {
+  audit({ orders, taken, cutCommits }) {
+    if (cutCommits === 0) this.#problem('no COMMIT lost its answer')
     for (const hop of HOPS) if (this.#arrivals[hop].size === 0) this.#problem(`${hop}: the probe saw no keyless write`)
     const written = new Set()
     for (const order of orders) {
