@@ -5,12 +5,12 @@ import { MAX_SILENCE_MS } from '../../engine/attempt.ts'
 import type { Settings } from '../../engine/options.ts'
 import type { Attempt, CallEnd } from '../../engine/work.ts'
 import type { Scope } from '../../scope/scope.ts'
-import { parseUrl } from '../fetch/redirect.ts'
-import { freezeBody, withProgress } from '../fetch/request-body.ts'
 import type { HttpClient } from '../http/client.ts'
 import { copyHeaders, toHeaders } from '../http/header-record.ts'
 import { attachReport, HOP_HEADERS, HttpWork } from '../http/http-work.ts'
 import { isStream, limitBody, replayOf } from '../http/node-body.ts'
+import { freezeBody, withProgress } from '../http/request-body.ts'
+import { parseUrl } from '../http/url.ts'
 import { AxiosAnswer, readBody } from './axios-answer.ts'
 
 /** A form from the form-data package. */
@@ -27,7 +27,7 @@ interface Subscribable {
 
 function originOf({ url = '', baseURL, allowAbsoluteUrls, socketPath }: InternalAxiosRequestConfig) {
   const isRelative = allowAbsoluteUrls === false || !/^([a-z][a-z\d+.-]*:)?\/\//i.test(url)
-  return socketPath ?? parseUrl(baseURL && isRelative ? baseURL : url, undefined)?.origin
+  return socketPath ?? parseUrl(baseURL && isRelative ? baseURL : url)?.origin
 }
 
 /**

@@ -1,9 +1,9 @@
 import { FUNCTION } from '../../base/check.ts'
 import { currentScope } from '../../scope/context.ts'
 import { CLIENT_RULES, type ClientControls, type ClientOptions, HttpClient } from '../http/client.ts'
+import { takeBody } from '../http/request-body.ts'
 import { FetchWork, isOwnAttempt } from './fetch-work.ts'
 import { asRequest, type Fetch, type FetchInput, type RetryInit, readArguments } from './outgoing.ts'
-import { takeBody } from './request-body.ts'
 
 export interface FetchOptions extends ClientOptions {
   /** The fetch to send with. Default: the global one. */

@@ -3,13 +3,13 @@ import { scopes } from '../../scope/context.ts'
 import type { HttpClient } from '../http/client.ts'
 import { attachReport, HOP_HEADERS, HttpWork } from '../http/http-work.ts'
 import { InRequest, interceptorExists } from '../http/nesting.ts'
+import { ReplayStream } from '../http/replay-stream.ts'
+import { withProgress } from '../http/request-body.ts'
 import { watchBody } from './body-watch.ts'
 import { FetchAnswer, withIdleLimit } from './fetch-answer.ts'
 import type { FetchInput, Outgoing } from './outgoing.ts'
 import { preventResend, redirectsAreVisible } from './platform.ts'
 import { followRedirects } from './redirect.ts'
-import { ReplayStream } from './replay-stream.ts'
-import { withProgress } from './request-body.ts'
 
 const OWN_ATTEMPT = Symbol('stormless attempt')
 

@@ -1,9 +1,9 @@
 import type { PolicyOptions } from '../../engine/options.ts'
 import type { HttpClient, RequestOptions, RequestTraits } from '../http/client.ts'
+import type { ReplayStream } from '../http/replay-stream.ts'
+import { type Body, freezeBody } from '../http/request-body.ts'
+import { parseUrl } from '../http/url.ts'
 import { pageUrl, redirectsAreVisible } from './platform.ts'
-import { parseUrl } from './redirect.ts'
-import type { ReplayStream } from './replay-stream.ts'
-import { type Body, freezeBody } from './request-body.ts'
 
 // Node's own types have no global `RequestInfo`.
 export type FetchInput = string | URL | Request

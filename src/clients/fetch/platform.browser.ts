@@ -5,13 +5,5 @@ export const pageUrl = (): URL | undefined =>
 
 export const mayStillBeRead = (_body: ReadableStream): boolean => true
 
-export function wasRead(body: object): boolean {
-  try {
-    return new Response(body as BodyInit).bodyUsed
-  } catch {
-    return true
-  }
-}
-
 /** A page has no way to. */
 export function preventResend(_init: RequestInit): void {}

@@ -1,5 +1,5 @@
 // What differs about fetch on Node, Bun and Deno. The browser build swaps this file for platform.browser.ts.
-import { isReadable, Readable } from 'node:stream'
+import { isReadable } from 'node:stream'
 
 /** Whether `redirect: 'manual'` shows where a redirect leads. */
 export const redirectsAreVisible: boolean = true
@@ -8,8 +8,6 @@ export const redirectsAreVisible: boolean = true
 export const pageUrl = (): URL | undefined => undefined
 
 export const mayStillBeRead = (body: ReadableStream): boolean => isReadable(body as never) !== false
-
-export const wasRead = (body: object): boolean => Readable.isDisturbed(body as never)
 
 /** Bun and Deno send any request again, unseen, when a connection that they reused breaks. This stops them. */
 export function preventResend(init: RequestInit): void {

@@ -1,3 +1,4 @@
+import { parseUrl } from '../http/url.ts'
 import { discardResponse } from './discard.ts'
 
 const REDIRECTS = [301, 302, 303, 307, 308]
@@ -9,14 +10,6 @@ export interface Hop {
   readonly url: URL
   readonly method: string
   readonly headers: Headers
-}
-
-export function parseUrl(text: string, base: URL | undefined): URL | undefined {
-  try {
-    return new URL(text, base)
-  } catch {
-    return undefined
-  }
 }
 
 const networkError = (cause: string) => new TypeError('fetch failed', { cause: new Error(cause) })

@@ -13,9 +13,9 @@ import { writeAttemptHeaders } from '../../http/outgoing.ts'
 import type { Reason } from '../../scope/failure.ts'
 import type { Scope } from '../../scope/scope.ts'
 import type { Safety } from '../../scope/verdict.ts'
-import type { ReplayStream } from '../fetch/replay-stream.ts'
 import type { HttpAnswer } from './answer.ts'
 import type { HttpClient, RequestTraits } from './client.ts'
+import type { ReplayStream } from './replay-stream.ts'
 
 /** Copied from an incoming request, these would describe that hop and not this one. */
 export const HOP_HEADERS = [REQUEST_TIMEOUT, REQUEST_ATTEMPT, REQUEST_RETRY]

@@ -3,11 +3,11 @@ import { finished, PassThrough, pipeline, type Readable } from 'node:stream'
 import { systemClock } from '../../base/clock.ts'
 import type { RetryOn } from '../../engine/options.ts'
 import type { CallEnd } from '../../engine/work.ts'
-import { ReplayStream } from '../fetch/replay-stream.ts'
 import { askWithCopy, MAX_DRAIN_MS, SMALL_BODY_BYTES } from './answer.ts'
 import { type Cut, DeadlineTimer, IdleTimer } from './body-timers.ts'
 import type { HttpClient } from './client.ts'
 import { toHeaders } from './header-record.ts'
+import { ReplayStream } from './replay-stream.ts'
 
 export const ignore = () => {}
 

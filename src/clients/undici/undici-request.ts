@@ -1,10 +1,10 @@
 // undici takes headers and bodies in several forms. These give one of each, which can be sent again.
 import { Readable } from 'node:stream'
 import type { Dispatcher } from 'undici'
-import type { ReplayStream } from '../fetch/replay-stream.ts'
-import { type Body, freezeBody } from '../fetch/request-body.ts'
 import { HOP_HEADERS } from '../http/http-work.ts'
 import { isStream, replayOf } from '../http/node-body.ts'
+import type { ReplayStream } from '../http/replay-stream.ts'
+import { type Body, freezeBody } from '../http/request-body.ts'
 
 type HeaderValue = string | string[] | undefined
 
