@@ -1,39 +1,62 @@
-// Type-checks the samples in the manual against the built package, and follows its links.
-import { existsSync, readdirSync, readFileSync } from 'node:fs'
+// Checks each sample in the manual, and in the last release's, with the program that would read it. Follows the links.
+import { spawnSync } from 'node:child_process'
+import { existsSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { Command } from 'commander'
 import ts from 'typescript'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { parse } from 'yaml'
-import { parseConfig } from '../src/config/load.ts'
+import { COMMANDS } from '../src/cli/program.ts'
+import { loadConfig, parseConfig } from '../src/config/load.ts'
 import { parseScenario } from '../src/lab/simulator/scenario.ts'
+import { writeFiles } from './support/files.ts'
+import { PAGES, readPage, root, samplesOf } from './support/manual.ts'
 
-const root = join(import.meta.dirname, '..')
-const pages = ['README.md', 'CONTRIBUTING.md', ...readdirSync(join(root, 'docs')).map((name) => `docs/${name}`)]
-  .filter((page) => page.endsWith('.md'))
-  .map((page) => ({ page, text: readFileSync(join(root, page), 'utf8') }))
+const RELEASED = 'test/fixtures/samples-0.1.0.md'
+const samples = [...PAGES, RELEASED].flatMap(samplesOf)
+const written = (...languages) => samples.filter(({ language }) => languages.includes(language))
+const manifest = JSON.parse(readPage('package.json'))
+
+/** Each public name, and its entry point. Of several that export one name, the first in package.json stands for all. */
+const publicNames = new Map<string, string>()
+for (const path of Object.keys(manifest.exports).filter((path) => !path.endsWith('.json'))) {
+  const entry = join('stormless', path)
+  for (const name of Object.keys(await import(entry))) if (!publicNames.has(name)) publicNames.set(name, entry)
+}
+
+test('no sample is in a language that goes unchecked', () => {
+  const known = written('ts', 'js', 'yaml', 'nginx', 'sh', 'text', 'http', '')
+  expect(samples.filter((sample) => !known.includes(sample))).toEqual([])
+})
+
+test('the manual names all that each entry point exports', () => {
+  const words = new Set(PAGES.filter((page) => page.startsWith('docs/')).flatMap((page) => readPage(page).split(/\W+/)))
+  expect([...publicNames.keys()].filter((name) => !words.has(name))).toEqual([])
+})
 
 // A sample may use the reader's own names, such as `pool` or `order`, without declaring them.
 const UNDECLARED_NAME = [2304, 2552, 2582, 2867, 18004]
 
-test('every sample compiles', async () => {
-  const entries = ['stormless', 'stormless/node', 'stormless/stores', 'stormless/testing', 'stormless/log']
+const parsedFiles = new Map<string, ts.SourceFile>()
+
+// Two programs, since what one sample declares globally holds for all in its program.
+test.each([
+  ['the manual', PAGES],
+  ['the last release', [RELEASED]],
+])('every sample of %s compiles', (_, pages) => {
   const files = new Map<string, string>()
-  for (const { page, text } of pages) {
-    for (const [index, [, code]] of [...text.matchAll(/^```(?:ts|js)\n(.*?)^```/gms)].entries()) {
-      const app = code.includes('req.idempotency') ? "declare const app: import('express').Express" : ''
-      files.set(join(root, `${page}.${index}.ts`), `${code}\n${app}\nexport {}`)
-    }
+  for (const { where, code } of written('ts', 'js').filter(({ page }) => pages.includes(page))) {
+    const usesExpress = code.includes('req.idempotency') && !code.includes('const app')
+    const app = usesExpress ? "declare const app: import('express').Express" : ''
+    files.set(join(root, `${where}.ts`), `${code}\n${app}\nexport {}`)
   }
   expect(files.size).toBeGreaterThan(20)
   // Our own names are checked even where a sample leaves its import to an earlier one.
   const globals = [
     "declare module 'http' { interface IncomingMessage { user: { id: string }; ctx: any } }",
     'interface RequestInit { idempotencyKey?: string | boolean }',
+    ...[...publicNames].map(([name, entry]) => `declare const ${name}: typeof import('${entry}').${name}`),
   ]
-  for (const entry of entries) {
-    for (const name of Object.keys(await import(entry)))
-      globals.push(`declare const ${name}: typeof import('${entry}').${name}`)
-  }
   files.set(join(root, 'public-names.d.ts'), globals.join('\n'))
 
   const options = {
@@ -45,6 +68,11 @@ test('every sample compiles', async () => {
   }
   const host = ts.createCompilerHost(options)
   host.readFile = (file) => files.get(file) ?? ts.sys.readFile(file)
+  const { getSourceFile } = host
+  host.getSourceFile = (file, version) => {
+    if (!parsedFiles.has(file)) parsedFiles.set(file, getSourceFile(file, version))
+    return parsedFiles.get(file)
+  }
   const errors = ts
     .getPreEmitDiagnostics(ts.createProgram([...files.keys()], options, host))
     .filter(({ code }) => !UNDECLARED_NAME.includes(code))
@@ -53,14 +81,69 @@ test('every sample compiles', async () => {
 
 test('every gateway file and scenario loads', () => {
   // The samples of config.md need variables and files, and have a test beside the schema.
-  const samples = pages
-    .filter(({ page }) => page !== 'docs/config.md')
-    .flatMap(({ text }) => [...text.matchAll(/^```yaml\n(?!# prometheus)(.*?)^```/gms)].map(([, yaml]) => parse(yaml)))
-  expect(samples.length).toBeGreaterThan(5)
-  for (const sample of samples) {
-    if (sample.services) parseScenario(sample)
-    else parseConfig({ routes: [{ path: '/', respond: 'close' }], ...sample })
+  const files = written('yaml').filter(({ page }) => !page.endsWith('/config.md'))
+  expect(files.length).toBeGreaterThan(5)
+  for (const { where, code } of files) {
+    const data = parse(code)
+    if (code.startsWith('# prometheus')) continue
+    const load = data.services ? parseScenario : parseConfig
+    const input = data.services ? data : { routes: [{ path: '/', respond: 'close' }], ...data }
+    expect(() => load(input), where).not.toThrow()
   }
+})
+
+test('every nginx file loads', () => {
+  expect(written('nginx').length).toBeGreaterThan(0)
+  for (const { where, code } of written('nginx')) {
+    expect(() => loadConfig(writeFiles({ 'nginx.conf': code })), where).not.toThrow()
+  }
+})
+
+/** The words of each command in a script, without its comment and its redirection. */
+function commandsIn(script: string): string[][] {
+  const commands = [[]]
+  const tokens = /#.*|\d?>+ *\S+|([\n;&|]+)|((?:'[^']*'|"[^"]*"|[^\s'";&|])+)/g
+  for (const [, separator, word] of script.replaceAll('\\\n', '').matchAll(tokens)) {
+    if (separator) commands.push([])
+    if (word) commands.at(-1).push(word.replace(/(['"])(.*?)\1/g, '$2'))
+  }
+  return commands
+}
+
+/** The real commands, which here parse their arguments and do nothing. */
+async function idleProgram() {
+  const program = new Command('stormless')
+  for (const load of COMMANDS.values()) program.addCommand(await load())
+  const idle = (command) => {
+    command.exitOverride()
+    if (command.commands.length === 0) command.action(() => {})
+    command.commands.forEach(idle)
+  }
+  idle(program)
+  return program
+}
+
+test('every shell sample is valid, and so are its arguments to stormless, npm run and node', async () => {
+  const program = await idleProgram()
+  onTestFinished(() => void vi.unstubAllEnvs())
+  let parsed = 0
+  for (const { where, code } of written('sh')) {
+    expect(spawnSync('bash', ['-n'], { input: code, encoding: 'utf8' }).stderr, where).toBe('')
+    vi.unstubAllEnvs()
+    for (const words of commandsIn(code)) {
+      while (/^(export$|npx$|sudo$|\w+=)/.test(words[0] ?? '')) {
+        const [, name, value] = /^(\w+)=(.*)/.exec(words.shift()) ?? []
+        if (name) vi.stubEnv(name, value)
+      }
+      const [command, ...args] = words
+      if (command === 'npm' && args[0] === 'run') expect(Object.keys(manifest.scripts), where).toContain(args[1])
+      if (command === 'node' && args[0].includes('/')) expect(existsSync(join(root, args[0])), where).toBe(true)
+      if (command !== 'stormless') continue
+      expect(() => program.parse(args, { from: 'user' }), where).not.toThrow()
+      parsed++
+    }
+  }
+  expect(parsed).toBeGreaterThan(20)
 })
 
 test('every link leads to a file, and to a heading in it', () => {
@@ -71,8 +154,8 @@ test('every link leads to a file, and to a heading in it', () => {
         .replace(/[^\w -]/g, '')
         .replaceAll(' ', '-'),
     )
-  const broken = pages.flatMap(({ page, text }) =>
-    [...text.matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)]
+  const broken = PAGES.flatMap((page) =>
+    [...readPage(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)]
       .filter(([, path, heading]) => {
         const file = join(root, path ? join(dirname(page), path) : page)
         return !existsSync(file) || (heading && !slugs(file).includes(heading))

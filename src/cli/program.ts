@@ -7,7 +7,7 @@ Examples:
   stormless gateway gateway.yaml
   stormless simulate metastable --html report.html`
 
-const COMMANDS = new Map<string | undefined, () => Promise<Command>>([
+export const COMMANDS = new Map<string | undefined, () => Promise<Command>>([
   ['demo', async () => (await import('./demo.ts')).demoCommand],
   ['gateway', async () => (await import('./gateway.ts')).gatewayCommand],
   ['check', async () => (await import('./check.ts')).checkCommand],
