@@ -5,9 +5,10 @@
 //                 varied work, a 3 s deadline, and faults of 20 deadlines. Goodput is answers in time during the fault,
 //                 over what the workers can do. The seeds are new on each run, unless SEED gives the first; RUNS gives
 //                 their number. A cell is the mean, with the worst run in brackets.
-// sockets         The same faults on loopback, beside HAProxy and nginx: 20 workers, a 1 s deadline, Poisson arrivals
-//                 spread over the instances at random, and a client that never retries. Each proxy is a process.
-//                 The guards are separate servers in the pool's process. ONLY is a pattern for "fault, contender".
+// sockets         The same faults on loopback, beside HAProxy and nginx: 10 workers (20 for the slowdown), a 1 s
+//                 deadline, Poisson arrivals spread over the instances at random, and a client that never retries.
+//                 Each proxy is a process. The guards are separate servers in the pool's process.
+//                 ONLY is a pattern for "fault, contender".
 // goodput, harm   Every case of test/support/overload-cases.ts in every setting, with INSTANCES instances (default 4).
 // single          One instance on loopback, with 10 workers and a 3 s deadline: a short fault, a burst and a jump.
 // long            The same service, with event streams and uploads of 4 s and long polls of up to 2.5 s, which need

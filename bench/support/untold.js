@@ -23,7 +23,7 @@ const computing = (cpuMs, more) => {
   }
 }
 export const scenarios = {
-  '2× overload': { ...shared, faultRate: 1000, capacity: 500 },
+  '2× overload': { ...shared, workers: 10, rate: 200, faultRate: 500, capacity: 250 },
   '5× slower': { ...shared, faultWorkMs: 200, capacity: 100 },
   '5× slower for 8 s': { ...pool, faultWorkMs: 200, faultMs: 8000, capacity: 50 },
   'a burst of 500': { ...pool, rate: 20, burst: 500, faultMs: 0 },

@@ -14,7 +14,6 @@ export const SETTINGS = {
   '100 workers': { workers: 100, deadlineMs: 3000, clients: 1 },
   '300 ms': { workers: 10, deadlineMs: 300, clients: 1 },
   '10 s': { workers: 10, deadlineMs: 10_000, clients: 1 },
-  '1 s': { workers: 20, deadlineMs: 1000, clients: 1 },
 }
 
 const capacityOf = (workers, workMs = WORK_MS) => (workers * 1000) / workMs

@@ -75,8 +75,10 @@ export class AdaptiveLimit implements Limit {
       end: (now) => {
         const spare = 1 - (now - arrivedAt) / leftMs
         const fate = spare < CUT_OFF ? 'late' : requester?.isDeserted ? 'deserted' : 'heard'
-        const isCalm = this.slots === Infinity && this.#answers.median.latencyMs <= TARGET * callers.staysMs
-        const isTypical = callers.learn(leftMs, now - arrivedAt, fate, isCalm)
+        const { latencyMs } = this.#answers.median
+        const isCalm = this.slots === Infinity && latencyMs <= TARGET * callers.staysMs
+        // One caller who left at once does not speak for the rest.
+        const isTypical = callers.learn(leftMs, Math.max(now - arrivedAt, latencyMs), fate, isCalm)
         const isInLine = isTypical && this.#answers.end(departure, Math.abs(spare) >= CUT_OFF, now)
         route?.end(isTypical && !isInLine)
         if (isTypical) lookout.trial?.judge(departure.order, now - departure.at)

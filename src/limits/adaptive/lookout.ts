@@ -17,7 +17,7 @@ const SHARP = 2.5
 const PAUSE_ANSWERS = 20
 /** One instance of a fleet seldom has so long a line so early. Its trial would prove nothing, and blind it meanwhile. */
 const TRIAL_LINE = 32
-/** A trial's delay, in latencies. */
+/** A trial's delay is this many latencies, and is kept up for this many times its length. */
 const TRIAL_DELAY = 4
 /** Callers may leave long before their deadline, which no one knows until they do. So a trial is kept short. */
 const MAX_TRIAL_DELAY_MS = 1000
@@ -84,10 +84,9 @@ export class Lookout {
   /** A queue that is proved needs no late answers, but is still left alone for as long as it can answer all in time. */
   #proves(trial: Trial, line: number, staysMs: number, now: number): boolean {
     trial.answers++
-    if (trial.isQueue === false || now - trial.startedAt > TRIAL_LASTS * staysMs) {
-      this.rest()
-      this.#usualMs = this.#answers.median.latencyMs
-    }
+    // Uneven latency can prove a queue by chance, so the delay ends long before the proof does.
+    if (now - trial.startedAt > TRIAL_DELAY * this.delayMs) this.delayMs = 0
+    if (trial.isQueue === false || now - trial.startedAt > TRIAL_LASTS * staysMs) this.rest()
     return !!trial.isQueue && line > trial.throughput(now) * staysMs
   }
 }

@@ -1,18 +1,22 @@
 // One rule a test, on scripted traffic. What the rules achieve together is in adaptive-limit.test.ts.
 import { describe, expect, test } from 'vitest'
 import { FaultyService } from '../../lab/faulty-service.ts'
+import { seededRandom } from '../../lab/random.ts'
 import { VirtualClock } from '../../lab/virtual-clock.ts'
 import { MAX_WAITING, Queue } from '../queue.ts'
 import { AdaptiveLimit } from './adaptive-limit.ts'
+import { Answers } from './answers.ts'
 import { Callers } from './callers.ts'
+import { Lookout } from './lookout.ts'
 import { Routes } from './routes.ts'
+import { Trial } from './trial.ts'
 
 /** Queues before one pool that answers 200 a second. A request has 1 s, and needs no worker if it has an `ownMs`. */
 function rig({ instances = 1, workers = 4, workMs = (_now) => 20 } = {}) {
   const clock = new VirtualClock()
   const pool = new FaultyService({ clock, workers, latencyMs: () => workMs(clock.now()) })
   const queues = Array.from({ length: instances }, () => new Queue(clock, new AdaptiveLimit()))
-  function send({ leftMs = 1000, ownMs, path, to = 0 } = {}) {
+  function send({ leftMs = 1000, ownMs, path, isDeserted, to = 0 } = {}) {
     const request = { sentAt: clock.now() }
     const admit = (permit) => {
       request.waitedMs = clock.now() - request.sentAt
@@ -23,7 +27,11 @@ function rig({ instances = 1, workers = 4, workMs = (_now) => 20 } = {}) {
       if (ownMs === undefined) pool.handle({ answer })
       else if (ownMs < Infinity) clock.setTimer(answer, ownMs)
     }
-    queues[to].enter({ requester: { path }, admit, refuse: () => (request.isShed = true) }, leftMs, clock.now())
+    queues[to].enter(
+      { requester: { path, isDeserted }, admit, refuse: () => (request.isShed = true) },
+      leftMs,
+      clock.now(),
+    )
     return request
   }
   /** Returns the requests, which fill in as the clock runs. */
@@ -129,6 +137,15 @@ describe('a limit', () => {
     expect(held(later)).toBe(0)
   })
 
+  test('stays while every request is cut off at its deadline', () => {
+    const { queue, flow, runTo } = overloaded(6000)
+    flow(400, 6000, 14_000, { ownMs: 1000 })
+    for (let ms = 9000; ms < 14_000; ms += 100) {
+      runTo(ms)
+      expect(queue.limit).toBeLessThan(5)
+    }
+  })
+
   test('gives an instance that came late its share', () => {
     const { flow, runTo } = rig({ instances: 2, workMs: () => 100 })
     const both = [flow(80, 0, 90_000), flow(80, 10_000, 90_000, { to: 1 })]
@@ -154,6 +171,31 @@ describe('a delay', () => {
     expect(shed(sent)).toBe(0)
     expect(Math.max(...sent.map(({ waitedMs }) => waitedMs))).toBeLessThan(200.001)
     expect(held(sent.filter(({ sentAt }) => sentAt > 1800))).toBe(0)
+  })
+
+  test('ends when no answer comes', () => {
+    const { runTo, send, flow } = rig({ workers: Infinity })
+    flow(1000, 0, 4000, (now) => ({ ownMs: now < 1000 ? 20 : now < 1060 ? now - 980 : Infinity }))
+    runTo(1500)
+    expect(send().waitedMs).toBe(undefined)
+    runTo(3000)
+    expect(send().waitedMs).toBe(0)
+  })
+
+  test('is at most a second, however long the deadline', () => {
+    const { flow, runTo } = rig({ workers: Infinity, workMs: (now) => (now < 1000 ? 20 : 900) })
+    const sent = flow(200, 0, 5000, { leftMs: 15_000 })
+    runTo(9000)
+    expect(Math.max(...sent.map(({ waitedMs }) => waitedMs))).toBeCloseTo(1000, 3)
+  })
+
+  test('is not tried when latency only varies', () => {
+    const random = seededRandom(1)
+    const { flow, runTo } = rig({ workers: Infinity, workMs: () => 200 + 600 * random() ** 2 })
+    const sent = flow(200, 0, 20_000, { leftMs: 10_000 })
+    const slowed = flow(200, 0, 20_000, { leftMs: 10_000, ownMs: 800 })
+    runTo(21_000)
+    expect(held([...sent, ...slowed].filter(({ sentAt }) => sentAt > 6000))).toBe(0)
   })
 
   test('spares a request that another guard has delayed', () => {
@@ -210,6 +252,13 @@ test('a slow start does not hide a later overload', () => {
   expect(queue.limit).toBeLessThan(Infinity)
 })
 
+test('callers who leave at once do not close the limit', () => {
+  const { queue, flow, runTo } = overloaded()
+  flow(4000, 6000, 6100, { ownMs: 1, isDeserted: true })
+  runTo(8000)
+  expect(queue.limit).toBeGreaterThan(30)
+})
+
 describe('routes', () => {
   test('one that skips the bottleneck is not shed for those that use it', () => {
     const { flow, runTo, sent } = overloaded()
@@ -228,6 +277,16 @@ describe('routes', () => {
     expect([...sent, ...missed].filter(({ sentAt, tookMs }) => sentAt > 6000 && tookMs > 1300)).toEqual([])
   })
 
+  test('one slow answer ends its free passage', () => {
+    const route = new Routes().of('/a')
+    const passes = [true, true, false].map((skipped) => {
+      route.begin()
+      route.end(skipped)
+      return route.skipsLine
+    })
+    expect(passes).toEqual([false, true, false])
+  })
+
   test('are told apart by what is not an id or a query, and only so many are kept', () => {
     const routes = new Routes()
     const first = routes.of('/a/1?x')
@@ -236,6 +295,82 @@ describe('routes', () => {
     expect(routes.of('a'.repeat(300))).toBe(routes.of('a'.repeat(400)))
     for (let n = 0; n < 2000; n++) routes.of(n.toString(2).replaceAll('0', 'a').replaceAll('1', 'b'))
     expect(routes.of('/a/1')).not.toBe(first)
+  })
+})
+
+describe('answers', () => {
+  test('that are quick count, unless they overtook the line', () => {
+    const answers = new Answers()
+    for (let n = 0; n < 5; n++) answers.end(answers.begin(1, true, 0), true, 100)
+    expect([1, 20].map((load) => answers.end(answers.begin(load, true, 100), true, 101))).toEqual([true, false])
+  })
+
+  test('are in order of starting, but for those that are never held', () => {
+    const answers = new Answers()
+    expect([true, false, true].map((isCounted) => answers.begin(1, isCounted, 0).order)).toEqual([1, 1, 2])
+  })
+
+  test('give a trial the higher of its two throughputs', () => {
+    const trial = new Trial(5, 40, 0)
+    for (const order of [1, 2, 3]) trial.judge(order, 400)
+    trial.answers = 100
+    expect([trial.throughput(500), trial.throughput(2000)]).toEqual([0.2, 0.1])
+  })
+})
+
+describe('the lookout', () => {
+  /** Scripts answers to callers who stay 1 s. Each met a line of 10, and 40 are now in flight. */
+  function climbing() {
+    const answers = { started: 0, throughput: 0.01 }
+    const lookout = new Lookout(answers)
+    const hear = (now, latencyMs, last = {}) => {
+      answers.median = { order: ++answers.started, latencyMs, load: 10, ahead: 10, bystanders: 0 }
+      answers.last = { ...answers.median, ...last }
+      return lookout.seesOverload(40, 1000, now)
+    }
+    for (const ms of [110, 220, 440]) hear(ms, ms)
+    return { answers, lookout, hear }
+  }
+
+  test('starts a trial only on a long line that is still growing, and forgets it in time', () => {
+    function hearRise(pending, throughput) {
+      const answers = { started: 0, throughput }
+      const lookout = new Lookout(answers)
+      for (const latencyMs of [20, 90]) {
+        answers.median = answers.last = { order: 1, latencyMs, load: 10, ahead: 10, bystanders: 0 }
+        lookout.seesOverload(pending, 1000, 0)
+      }
+      return lookout
+    }
+    expect([hearRise(20, 0.1).delayMs, hearRise(40, 0.4).delayMs, hearRise(40, 0.1).delayMs]).toEqual([0, 0, 200])
+    const lookout = hearRise(40, 0.1)
+    lookout.seesOverload(1, 1000, 1600)
+    expect(lookout.trial).toBe(undefined)
+  })
+
+  test('delays on a steep climb, and ends any trial', () => {
+    const { lookout, hear } = climbing()
+    lookout.trial = new Trial(100, 40, 440)
+    expect([hear(600, 600), lookout.delayMs, lookout.trial]).toEqual([false, 200, undefined])
+  })
+
+  test('then acts on the latest answer, unless that was only slow by itself', () => {
+    expect(climbing().hear(600, 600, { latencyMs: 850 })).toBe(true)
+    expect(climbing().hear(600, 600, { latencyMs: 850, ahead: 20 })).toBe(false)
+  })
+
+  test('leaves alone slow answers to a line that can be answered in time', () => {
+    const { answers, hear } = climbing()
+    answers.throughput = 0.05
+    expect(hear(600, 950)).toBe(false)
+  })
+
+  test('takes a silence for a pause only if many answers were due, and no trial explains it', () => {
+    expect(climbing().hear(3000, 950)).toBe(false)
+    expect(climbing().hear(1000, 950)).toBe(true)
+    const { lookout, hear } = climbing()
+    lookout.trial = new Trial(100, 40, 2000)
+    expect(hear(3000, 950)).toBe(true)
   })
 })
 
