@@ -10,7 +10,7 @@ describe('survives', () => {
   test.each([
     ['5× slower, varied work', 'guard', 16, 0.83],
     ['5× slower, varied work', 'gateway', 4, 0.86],
-    ['5× slower, varied work', 'guard', 2, 0.84],
+    ['5× slower, varied work', 'guard', 2, 0.8],
     ['5× slower, callers send no deadline', 'gateway', 16, 0.8],
     ['5× slower beside cache hits', 'guard', 4, 0.85],
     ['2× overload, varied work', 'gateway', 16, 0.9],

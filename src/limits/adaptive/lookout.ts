@@ -12,7 +12,7 @@ const TRIAL_LASTS = 1.5
 /** Latency has risen once it is this many times what it was. */
 export const RISEN = 1.5
 /** A change by this factor is sudden. */
-const SHARP = 2.5
+const SHARP = 2.8
 /** A silence is a pause if this many answers were due in it. */
 const PAUSE_ANSWERS = 20
 /** One instance of a fleet seldom has so long a line so early. Its trial would prove nothing, and blind it meanwhile. */
