@@ -97,7 +97,6 @@ groups:
       - alert: StormlessServerOut
         expr: |
           sum by (job, upstream, server) (stormless_server_breaker_open) > 0
-            and sum by (job, upstream, server) (rate(stormless_server_failures_total[2m])) > 0
             unless on (job, upstream) sum by (job, upstream) (stormless_breaker_open) > 0
         for: 5m
         labels:

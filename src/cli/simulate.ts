@@ -30,6 +30,7 @@ Built-in scenarios:
   outage         every request fails for 8 s
   metastable     a brief slowdown, which retries make permanent
   overload       twice the load that the service can take
+  shared-pool    four instances overload one pool
   fleet          an outage, seen by clients that live for one call
 
 Examples:

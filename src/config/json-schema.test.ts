@@ -40,7 +40,8 @@ test('the shipped JSON Schema is current', () => {
 const accepts = (text: string) => new Ajv({ strict: false }).validate(JSON.parse(read(SHIPPED)), parse(text))
 
 test('it accepts every example in the manual, as the loader does', () => {
-  const examples = [...read('../../docs/config.md').matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => text)
+  const pages = read('../../docs/config.md') + read('../../docs/reference/config.md')
+  const examples = [...pages.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => text)
   expect(examples.length).toBeGreaterThan(2)
   for (const text of examples) {
     expect(accepts(text), text).toBe(true)

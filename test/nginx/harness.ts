@@ -24,7 +24,7 @@ export interface Probe {
   localAddress?: string
 }
 
-// Every exception here is a row of docs/from-nginx.md.
+// Every exception here is a row of docs/reference/nginx.md.
 const PER_CONNECTION = ['connection', 'keep-alive', 'transfer-encoding', 'content-length']
 const UNCOMPARED_UPSTREAM = [...PER_CONNECTION, 'request-timeout-ms', 'request-attempt']
 const UNCOMPARED_CLIENT = [...PER_CONNECTION, 'date', 'server', 'proxy-status', 'x-should-retry', 'retry-later']

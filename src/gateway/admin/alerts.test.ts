@@ -41,6 +41,11 @@ test.skipIf(!hasPromtool()).each([
   ['refused retries', { ...BUSY, give_ups_total: 60 }, 'StormlessBudgetEmpty'],
   ['an open breaker', { ...BUSY, ...SERVER_OUT, breaker_open: 1 }, 'StormlessBreakerOpen'],
   ['one server out', { ...BUSY, ...SERVER_OUT, breaker_open: 0 }, 'StormlessServerOut'],
+  [
+    'a server that fails its health check, and so gets no request',
+    { ...BUSY, ...SERVER_OUT, server_failures_total: 0, breaker_open: 0 },
+    'StormlessServerOut',
+  ],
   ['calls that are all stuck', { calls_total: 0, stuck_calls: 10 }, 'StormlessSlow'],
   ['a few long polls', { ...BUSY, slow_calls_total: 60, stuck_calls: 30 }, undefined],
   ['lost writes', { ...BUSY, unknown_writes_total: 1 }, 'StormlessUnknownOutcomes'],
@@ -153,5 +158,5 @@ test('the rules use metrics that exist, and the manual explains every alert and 
     expect(served).toEqual(expect.arrayContaining(expr.match(/(?<!:)stormless_\w+/g) ?? []))
     if (alert) expect(read('docs/runbook.md')).toContain(`## ${alert}`)
   }
-  for (const name of served) expect(read('docs/operations.md')).toContain(`\`${name}\``)
+  for (const name of served) expect(read('docs/reference/monitoring.md')).toContain(`\`${name}\``)
 })
