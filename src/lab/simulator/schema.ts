@@ -132,7 +132,7 @@ const strategy = v.strictObject({
   gateway: v.optional(orShort('config', gateway)),
 })
 
-/** docs/lab.md tells what each key means. */
+/** docs/reference/simulator.md tells what each key means. */
 export const scenarioSchema = v.strictObject({
   name: v.optional(name),
   description: v.optional(text),
