@@ -2,8 +2,8 @@ import { type InterceptingListener, type Metadata, type StatusObject, status } f
 import type { Ruling } from '../../engine/options.ts'
 import type { Attempt, Meaning } from '../../engine/work.ts'
 import { meaningOfGrpc } from '../../failures/grpc-status.ts'
+import { PREVIOUS_ATTEMPTS, readerOf } from '../../http/grpc-metadata.ts'
 import { worstVerdict } from '../../scope/verdict.ts'
-import { PREVIOUS_ATTEMPTS, readerOf } from './metadata.ts'
 import type { InnerCall } from './outbox.ts'
 
 /** The call, as its attempts see it. */
