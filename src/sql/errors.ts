@@ -1,4 +1,5 @@
 import { classifyError } from '../failures/classify-error.ts'
+import { MAX_CAUSES } from '../failures/error-like.ts'
 
 interface WrappedError {
   code?: unknown
@@ -13,8 +14,6 @@ export class TransactionEnded extends Error {
     super('This transaction has ended. Finish all of its queries before you return or answer.')
   }
 }
-
-const MAX_CAUSES = 8
 
 /** The SQLSTATE that the server answered with, under any library's wrapping. */
 export function sqlState(thrown: unknown, depth = 0): string | undefined {

@@ -1,20 +1,17 @@
 // Text that is safe in a log line or a label: few distinct values, and nothing that a request carried.
 import { isObject } from '../base/check.ts'
 import type { AttemptRecord } from '../engine/events.ts'
+import { causesOf } from '../failures/error-like.ts'
 
 /** OpenTelemetry's word for a value that is not told apart. */
 export const OTHER = '_OTHER'
 
 const CODE = /^[A-Z\d][\w.-]{0,47}$/i
-const MAX_CAUSE_DEPTH = 5
 
 /** Why an attempt failed: a status, an error's code or class, or the kind of failure. Never an error's message. */
 export function causeOf({ status, error, failure }: AttemptRecord): string | undefined {
   if (status !== undefined && (status >= 400 || failure)) return String(status)
-  let inner = error
-  for (let depth = 0; depth < MAX_CAUSE_DEPTH && isObject(inner); depth++, inner = inner.cause) {
-    if (isCode(inner.code)) return inner.code
-  }
+  for (const { code } of causesOf(error)) if (isCode(code)) return code
   if (isObject(error) && isCode(error.name)) return error.name
   return failure ?? (error === undefined ? undefined : OTHER)
 }
