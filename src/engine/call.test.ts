@@ -2,6 +2,10 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { errorWith, hang, refused, settled, setUp, status } from '../../test/support/engine.ts'
+import { VirtualClock } from '../lab/virtual-clock.ts'
+import { createCall } from './call.ts'
+import { Dependency } from './dependency.ts'
+import { resolveOptions } from './options.ts'
 
 const FAULTS = {
   none: undefined,
@@ -109,3 +113,17 @@ test('the breaker never sticks, and no slot leaks', () =>
     expect(await run(retry(() => 'ok'))).toBe('ok')
     expect(snapshot().breaker).not.toBe('open')
   }))
+
+test('a call counts as under way only from its start to its end, in whichever order they come', () => {
+  const settings = resolveOptions({ clock: new VirtualClock() })
+  const dependency = new Dependency(settings)
+  const [neverStarted, cancelledFirst, usual] = [1, 2, 3].map(() =>
+    createCall(dependency, settings, { safety: 'safe', send() {}, resolve() {}, reject() {} }),
+  )
+  cancelledFirst.cancel()
+  cancelledFirst.start()
+  usual.start()
+  expect([dependency.calls, neverStarted.attempts]).toEqual([1, 0])
+  usual.cancel()
+  expect(dependency.isInUse).toBe(false)
+})

@@ -50,7 +50,8 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   readonly work: Work<T>
   readonly deadline: Deadline
   readonly batchItem: BatchItem | undefined
-  readonly beganAlone: boolean
+  /** Unset until it starts, which a call whose request turns out to be invalid never does. */
+  beganAlone: boolean | undefined
   attempts = 0
   attemptsCharged = 1
   reason: Reason | undefined
@@ -75,7 +76,6 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     this.settings = settings
     this.work = work
     this.batchItem = settings.wait ? new BatchItem() : undefined
-    this.beganAlone = dependency.calls++ === 0
     this.#startedAt = settings.clock.now()
     this.deadline = new Deadline(settings.clock, this.#startedAt + settings.deadlineMs, parent)
   }
@@ -117,8 +117,9 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   start(signal?: AbortSignal): void {
     const { settings, work } = this
     const now = this.#startedAt
-    if (signal?.aborted) return this.cancel(signal.reason)
     this.#signal = signal
+    if (this.#isOver()) return
+    this.beganAlone = this.dependency.calls++ === 0
     if (!work.isRetry) {
       this.dependency.countCall(now)
       this.enter(now)
@@ -299,8 +300,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     // That next call may also be a write from inside this attempt.
     if (attempt.wroteInside) this.outcome = 'unknown'
     const obstacle = attempt.wouldRepeatWrite ? 'unsafe' : this.work.obstacle
-    const isOutage = this.dependency.outage.since <= now && (failure.kind === 'error' || failure.kind === 'timeout')
-    const waitsOutOutage = this.settings.wait && isOutage && !obstacle
+    const waitsOutOutage = !obstacle && this.dependency.isWaitedOut(failure, now)
     if (waitsOutOutage) this.deadline.restart(now + this.settings.deadlineMs)
     let next: Retry | Reason
     try {
@@ -338,7 +338,7 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   }
 
   #settle(result: CallEvent['result'], now: number): void {
-    this.dependency.calls--
+    if (this.beganAlone !== undefined) this.dependency.calls--
     this.#result = result
     this.#settledAt = now
     this.#context = undefined

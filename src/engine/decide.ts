@@ -58,7 +58,7 @@ export function decide(call: Standing, attempt: FailedAttempt, now: number): Ret
   // Presenting a new token is nothing that the layer above could do for us.
   const isMended = failure.isRoutine && failure.outcome === 'not-sent'
   if (settings.attempts === 1 || (call.failsFast && !isMended)) return 'attempts'
-  if (waitsOutOutage && dependency.isHopeless(now)) return 'breaker-open'
+  if ((waitsOutOutage || dependency.isDown) && dependency.isHopeless(now)) return 'breaker-open'
 
   const floor = floorMs(failure)
   const held = dependency.queue.holds(now)

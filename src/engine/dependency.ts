@@ -54,6 +54,8 @@ export class Dependency {
   #slowMs = -Infinity
   #budgetRefusedAt = Infinity
   #failedAt = -Infinity
+  /** The end of the last long wait for a rate limit, after which a batch job's patience starts afresh. */
+  #limitedUntil = -Infinity
 
   constructor(settings: Settings, balancer?: Balancer, limit: number | Limit = settings.concurrency) {
     const { breaker, budget, rate, wait } = settings
@@ -85,9 +87,14 @@ export class Dependency {
     return this.outage.since <= time || (this.breaker?.openedAt ?? -Infinity) >= time
   }
 
+  /** Whether this is a batch job's failure, in an outage. */
+  isWaitedOut({ kind }: Failure, now: number): boolean {
+    return this.settings.wait && this.outage.since <= now && ['error', 'timeout', 'overloaded'].includes(kind)
+  }
+
   /** Whether a batch job has waited for as long as it may. */
   isHopeless(now: number): boolean {
-    return this.settings.wait && now - this.outage.since >= this.settings.maxWaitMs
+    return this.settings.wait && now - Math.max(this.outage.since, this.#limitedUntil) >= this.settings.maxWaitMs
   }
 
   countCall(now: number): void {
@@ -123,12 +130,16 @@ export class Dependency {
     if (failure) this.#failedAt = now
     // A batch's calls share their rate limit, so one 429 pauses them all.
     const pauseMs = this.settings.wait && failure?.kind === 'throttled' ? floorMs(failure) : Infinity
-    if (pauseMs <= DAY_MS) this.queue.resumeGently(now + pauseMs, pauseMs)
+    if (pauseMs > DAY_MS) return
+    this.queue.resumeGently(now + pauseMs, pauseMs)
+    this.#noteLimit(pauseMs, now)
   }
 
   /** What an answer or a failure says about the dependency, given the time that its attempt was allowed. */
   healthOf(failure: Failure | undefined, allowedMs: number, { deadlineMs, attemptTimeoutMs }: Settings): Health {
     if (!failure) return 'success'
+    // A service that sheds is alive, but one that sheds everything is as good as down to a job that can wait.
+    if (failure.kind === 'overloaded' && this.settings.wait) return 'failure'
     if (failure.kind !== 'timeout') return failure.kind === 'error' && !failure.isRoutine ? 'failure' : 'neutral'
     // Otherwise one caller with a tiny deadline could open the breaker for everyone.
     return allowedMs >= Math.min(this.patienceMs, deadlineMs / 2, attemptTimeoutMs / 2) ? 'failure' : 'neutral'
@@ -145,6 +156,7 @@ export class Dependency {
     }
     if (health === 'success') this.#slowMs = Math.max(durationMs, this.#slowMs * SLOW_DECAY)
     if (meaning?.quota) this.#rate?.learn(meaning.quota, now)
+    if (meaning?.quota?.remaining === 0 && health === 'success') this.#noteLimit(meaning.quota.resetMs, now)
     if (breaker) this.outage.record(health, meaning?.failure?.kind === 'throttled', now)
     if (health === 'failure' && this.isHopeless(now)) this.queue.refuseAll('breaker-open', now)
     if (!breaker?.record(ticket, health, now)) return
@@ -161,6 +173,10 @@ export class Dependency {
       active: queue.active,
       waiting: queue.waiting,
     }
+  }
+
+  #noteLimit(waitMs: number, now: number): void {
+    if (waitMs >= RECENT_MS) this.#limitedUntil = now + waitMs
   }
 
   #announce({ isOpen }: Breaker): void {

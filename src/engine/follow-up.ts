@@ -7,7 +7,7 @@ import { MAX_GAP_MS } from './outage.ts'
 /** A call between two attempts. Once it has settled, these do nothing. */
 export interface RestingCall extends Standing {
   /** No other call to its dependency was under way when it began. */
-  readonly beganAlone: boolean
+  readonly beganAlone: boolean | undefined
   readonly retryContext: RetryContext
   /** Asks for a slot for the next attempt. */
   enter(now: number): void

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest'
-import { hang, many, setUp, status } from '../../test/support/engine.ts'
+import { errorWith, hang, many, setUp, status } from '../../test/support/engine.ts'
+import { createFetch } from '../index.ts'
 import { seededRandom } from '../lab/random.ts'
 import { VirtualClock } from '../lab/virtual-clock.ts'
 
@@ -89,6 +90,7 @@ describe('a batch job', () => {
     ['refuses', status(503)],
     ['hangs', hang],
     ['asks for a long wait', status(503, { 'retry-after': '45' })],
+    ['sheds everything', status(503, { overloaded: 'true', 'retry-after': '1' })],
   ])('loses nothing while the service %s, from its first call on', async (_, fault) => {
     const outage = (_, now) => now < 9 * MINUTE && fault
     expect(failedItems(await job().oneByOne(5, outage))).toEqual([])
@@ -110,6 +112,26 @@ describe('a batch job', () => {
     expect(clock.now()).toBeGreaterThan(maxMs)
     expect(clock.now()).toBeLessThan(maxMs + 3000)
     expect([...sent.values()].reduce((a, b) => a + b)).toBeLessThan(100 + maxMs / 900)
+  })
+
+  test('it ends though its probes meet only conflicts, which neither close the breaker nor count for it', async () => {
+    const { atOnce, clock } = job({ wait: { maxMs: MINUTE }, concurrency: 5 })
+    const fault = (_, now) => now < 5 * MINUTE && (now < 20_000 ? status(503) : errorWith({ code: '40001' }))
+    expect(failedItems(await atOnce(20, fault))).toHaveLength(20)
+    expect(clock.now()).toBeLessThan(2 * MINUTE)
+  })
+
+  test.each([
+    ['a 429', 429, { 'retry-after': '3600' }],
+    ['a spent quota', 200, { 'x-ratelimit-remaining': '0', 'x-ratelimit-reset': '3600' }],
+  ])('the wait for %s is no outage, though a failure comes at each end of it', async (_, code, headers) => {
+    const clock = new VirtualClock()
+    const answers = [{ status: code, headers }, { status: 502 }, { status: 502 }]
+    const send = () => clock.sleep(5).then(() => new Response(null, answers.shift()))
+    const fetch = createFetch({ clock, wait: true, concurrency: 2, fetch: send, random: seededRandom(1) })
+    const responses = await clock.run(many(20, () => fetch('http://a.test/')))
+    expect(responses.map(({ status }) => status)).toEqual(Array(20).fill(200))
+    expect(clock.now()).toBeGreaterThan(60 * MINUTE)
   })
 
   test('a bad item that is sent alone costs no other item', async () => {
