@@ -63,6 +63,15 @@ test('a primary that was left behind cannot write', async () => {
   expect(charge).not.toHaveBeenCalled()
 })
 
+test('a primary that was left behind is aborted, and gives back its slot', async () => {
+  const { race, retry, clock, snapshot } = within()
+  const aborted = vi.fn(() => clock.now())
+  await race(() => retry(({ signal }) => hang(signal.addEventListener('abort', aborted))))
+  await clock.advance(1)
+  expect(aborted).toHaveReturnedWith(2000)
+  expect(snapshot().active).toBe(0)
+})
+
 test('a cancelled primary is not replaced', async () => {
   const { race, retry } = within()
   expect((await race(() => retry(hang, { signal: AbortSignal.abort() }))).name).toBe('AbortError')

@@ -63,13 +63,14 @@ export async function withFallback<A, B>(
   const endsAt = parent?.deadlineOn(clock) ?? Infinity
   const dueAt = endsAt === Infinity ? endsAt : endsAt - (options.reserveMs ?? (endsAt - now) / 3)
   const scope = new PrimaryScope(parent, clock, dueAt)
+  const running = runIn(scope, async () => primary())
   let timer: Timer | undefined
   let cause: unknown
   try {
     const result = await new Promise<A>((resolve, reject) => {
       timer = new Timer({ onDue: () => scope.mayHaveWritten || reject(timeoutError()) })
-      timer.setLimit(clock, dueAt, now)
-      Promise.resolve(runIn(scope, primary)).then(resolve, reject)
+      timer.setLimit(clock, dueAt, clock.now())
+      running.then(resolve, reject)
     })
     // `createFetch` gives up by returning its last response.
     if (!scope.hasGivenUp || scope.mayHaveWritten || !isObject(result) || result.ok !== false) return result
@@ -79,7 +80,9 @@ export async function withFallback<A, B>(
     cause = error
   } finally {
     timer?.clear()
-    scope.close()
+    // Closed while the primary still runs, the scope would free it from its deadline.
+    const close = () => scope.close()
+    running.then(close, close)
   }
   scope.seal()
   return spare(cause)
