@@ -241,6 +241,17 @@ test("the server is told the shortest deadline, and a call's own replaces the de
   expect(await withDeadline(30_000, () => tens('Read', 60_000))).toBe('3')
 })
 
+test("a call's own deadline lets it stay silent for more than five minutes", async () => {
+  const clock = new VirtualClock()
+  const arrived = latch()
+  const { client } = await setUp({ Write: (_, answer) => arrived.open(answer) }, { clock })
+  const reply = settled(unary(client, 'Write', {}, { deadline: new Date(Date.now() + 1_200_000) }))
+  const answer = await arrived
+  await clock.advance(600_000)
+  answer(null, { text: 'done' })
+  expect(await reply).toMatchObject({ text: 'done' })
+})
+
 test("a callback runs in its caller's deadline, whichever call opened the connection", async () => {
   const { client } = await setUp()
   const leftAfter = (ms) => withDeadline(ms, () => new Promise((resolve) => client.Read({}, () => resolve(timeLeft()))))

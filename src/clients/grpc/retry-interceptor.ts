@@ -68,7 +68,9 @@ export function retryInterceptor(options: GrpcOptions = {}): Interceptor & Clien
 
   const client = new HttpClient(rest)
   const { settings } = client
-  const timedSettings = settings.deadlineIsDefault ? { ...settings, deadlineMs: Infinity } : settings
+  const timedSettings = settings.deadlineIsDefault
+    ? { ...settings, deadlineMs: Infinity, deadlineIsDefault: false }
+    : settings
   const balance = () =>
     channels && new Dependency(settings, new Balancer(channels.map((each) => new ChannelReplica(each))))
   let balanced = balance()
