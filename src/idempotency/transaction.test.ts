@@ -1,12 +1,16 @@
+import { Post } from '@nestjs/common'
 import express from 'express'
 import pg from 'pg'
 import { beforeAll, beforeEach, describe, expect, test, vi } from 'vitest'
 import { serve as listen } from '../../test/support/http.ts'
+import { nestApp } from '../../test/support/nest.ts'
 import { hasPgBouncer, hasPostgres, startPgBouncer, startPostgres } from '../../test/support/postgres.ts'
 import { PATIENT } from '../../test/support/stores.ts'
 import { EVENTUALLY, latch } from '../../test/support/waiting.ts'
 import { idempotency } from '../frameworks/node/idempotency.ts'
+import { Idempotent, StormlessModule } from '../nest.ts'
 import { postgresStore, runOnce } from '../stores.ts'
+import * as web from '../web.ts'
 
 for (const bounced of [false, true]) {
   describe.skipIf(bounced ? !hasPgBouncer() : !hasPostgres())(bounced ? 'through PgBouncer' : 'on PostgreSQL', () => {
@@ -129,6 +133,30 @@ for (const bounced of [false, true]) {
       const response = await (await serve(handler, { maxResponseBytes: 100 }))()
       expect([response.status, response.headers.get('location')]).toEqual([status, null])
       await expectNothingKept()
+    })
+
+    test.each(['web', 'Express', 'Fastify'])('as a web or Nest handler (%s), only a success commits', async (kind) => {
+      const options = { store, scope: 'single-tenant', transaction: true, onError() {}, ...PATIENT }
+      const endings = [
+        () => Promise.reject(new Error('boom')),
+        (tx) => tx.query("DO $$ BEGIN RAISE EXCEPTION USING ERRCODE = '40001'; END $$"),
+        () => {},
+      ]
+      const handler = ({ idempotency }) => charge(idempotency).then(() => endings.shift()(idempotency.transaction))
+      const init = { method: 'POST', headers: { 'idempotency-key': 'k' } }
+      const route = web.guard()(
+        web.idempotency(options)((request) => handler(request).then(() => new Response(null, { status: 201 }))),
+      )
+      let post = () => route(new Request('http://service/', init))
+      if (kind !== 'web') {
+        const imports = [StormlessModule.forRoot({ idempotency: options })]
+        const app = await nestApp(kind, { imports, routes: [[Post(), Idempotent(), handler]] })
+        const { url } = await listen(undefined, () => app.getHttpServer())
+        post = () => fetch(url, init)
+      }
+      const seen = []
+      for (let sent = 0; sent < 4; sent++) seen.push(`${(await post()).status} with ${await charges()}`)
+      expect(seen).toEqual(['500 with 0', '409 with 0', '201 with 1', '201 with 1'])
     })
   })
 }
