@@ -2,6 +2,7 @@
 import { spawnSync } from 'node:child_process'
 import { existsSync, readFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
+import { loadSync } from '@grpc/proto-loader'
 import { Command } from 'commander'
 import ts from 'typescript'
 import { expect, onTestFinished, test, vi } from 'vitest'
@@ -25,7 +26,7 @@ for (const path of Object.keys(manifest.exports).filter((path) => !path.endsWith
 }
 
 test('no sample is in a language that goes unchecked', () => {
-  const known = written('ts', 'js', 'yaml', 'nginx', 'sh', 'text', 'http', '')
+  const known = written('ts', 'js', 'yaml', 'nginx', 'sh', 'proto', 'text', 'http', '')
   expect(samples.filter((sample) => !known.includes(sample))).toEqual([])
 })
 
@@ -48,13 +49,15 @@ test.each([
   for (const { where, code } of written('ts', 'js').filter(({ page }) => pages.includes(page))) {
     const usesExpress = code.includes('req.idempotency') && !code.includes('const app')
     const app = usesExpress ? "declare const app: import('express').Express" : ''
-    files.set(join(root, `${where}.ts`), `${code}\n${app}\nexport {}`)
+    // What a proto file holds has no type until it is loaded.
+    const typed = code.replace('grpc.loadPackageDefinition', '<any>$&')
+    files.set(join(root, `${where}.ts`), `${typed}\n${app}\nexport {}`)
   }
   expect(files.size).toBeGreaterThan(20)
   // Our own names are checked even where a sample leaves its import to an earlier one.
   const globals = [
     "declare module 'http' { interface IncomingMessage { user: { id: string }; ctx: any } }",
-    'interface RequestInit { idempotencyKey?: string | boolean }',
+    'interface RequestInit { idempotencyKey?: string | boolean; idempotent?: boolean }',
     ...[...publicNames].map(([name, entry]) => `declare const ${name}: typeof import('${entry}').${name}`),
   ]
   files.set(join(root, 'public-names.d.ts'), globals.join('\n'))
@@ -89,6 +92,13 @@ test('every gateway file and scenario loads', () => {
     const load = data.services ? parseScenario : parseConfig
     const input = data.services ? data : { routes: [{ path: '/', respond: 'close' }], ...data }
     expect(() => load(input), where).not.toThrow()
+  }
+})
+
+test('every proto file loads', () => {
+  expect(written('proto').length).toBeGreaterThan(0)
+  for (const { where, code } of written('proto')) {
+    expect(() => loadSync(writeFiles({ 'sample.proto': code })), where).not.toThrow()
   }
 })
 

@@ -59,7 +59,7 @@ const HOPS = {
     return { call }
   },
 
-  // The recipe in docs/grpc.md.
+  // The recipe in docs/reference/grpc.md.
   async connect(work, options) {
     const handler = (method) => () =>
       work(method).then(

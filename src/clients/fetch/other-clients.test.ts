@@ -1,4 +1,4 @@
-// Each client is set up as docs/fetch.md shows, so that only one layer retries.
+// Each client is set up as docs/clients.md shows, so that only one layer retries.
 import axios from 'axios'
 import ky from 'ky'
 import OpenAI from 'openai'
