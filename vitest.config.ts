@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os'
 import { defineConfig } from 'vitest/config'
 
 // `vitest --mode slow` runs the tests that need a heavy build or a long run, and no others.
@@ -9,6 +10,8 @@ export default defineConfig(({ mode }) => {
     test: {
       include: isSlow ? ['test/slow/**/*.test.ts'] : ['src/**/*.test.ts', 'test/**/*.test.ts', '!test/slow/**'],
       setupFiles: ['test/support/setup.ts'],
+      // Tests spend much of their time waiting for servers.
+      maxWorkers: availableParallelism() + 1,
       testTimeout: timeout,
       hookTimeout: timeout,
       execArgv: ['--expose-gc'],
