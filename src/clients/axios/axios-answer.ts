@@ -1,7 +1,7 @@
-import { finished, type Readable } from 'node:stream'
+import { finished, PassThrough, pipeline, type Readable } from 'node:stream'
 import type { AxiosError, AxiosResponse, InternalAxiosRequestConfig } from 'axios'
 import type { RetryOn } from '../../engine/options.ts'
-import type { HttpAnswer } from '../http/answer.ts'
+import { type HttpAnswer, SMALL_BODY_BYTES } from '../http/answer.ts'
 import { askAboutStream, drain, ignore } from '../http/node-body.ts'
 
 /** A response from axios, with a stream for its body. */
@@ -15,6 +15,10 @@ export class AxiosAnswer implements HttpAnswer {
   constructor(response: AxiosResponse<Readable>, rejection?: AxiosError) {
     this.status = response.status
     this.response = response
+    // A failure is kept through the wait for the next attempt, and Node frees a socket only once its body has been read.
+    if (response.status >= 400) {
+      response.data = pipeline(response.data, new PassThrough({ highWaterMark: SMALL_BODY_BYTES }), ignore)
+    }
     // It may break before anyone reads it. Its reader still finds out.
     this.body = response.data.on('error', ignore)
     this.rejection = rejection

@@ -140,3 +140,14 @@ test.each([
   await clock.advance(latencyMs)
   expect((await call).status).toBe(200)
 })
+
+test("a call that waits for its next attempt leaves the agent's only socket to others", async () => {
+  const clock = new VirtualClock()
+  const server = await faulty({ script: [503] })
+  const api = create({ clock, backoff: () => 1000 }, { httpAgent: new Agent({ keepAlive: true, maxSockets: 1 }) })
+  const waiting = api.get(server.url)
+  // Otherwise it would get a new one, once the server had closed the first.
+  const { request } = await api.get(server.url)
+  await clock.advance(1000)
+  expect([(await waiting).status, request.reusedSocket]).toEqual([200, true])
+})
