@@ -2,7 +2,11 @@
 //
 // The service and the requests are those of idempotency.bench.js, and every key is new. The two sides of a row take
 // turns, so that both meet the same machine, and each figure is the median of their turns. "20 ms away" is a relay that
-// holds each message to PostgreSQL for that long. ONLY=Redis runs only the rows that match.
+// holds each message to PostgreSQL for that long. ONLY=Redis runs only the rows that match. CPU is the service's for a
+// request, ours and then theirs.
+//
+// On Redis both sides sync every write, make two round trips, and record before they answer. The peer sends two SETs.
+// We send two scripts, which time a lease by the server's clock and let only a key's owner finish it.
 import { randomUUID } from 'node:crypto'
 import { postgres, redis, startContender } from './support/keys-client.js'
 import { median, printTable } from './support/measure.js'
@@ -36,6 +40,12 @@ const CASES = [
   ],
 ]
 
+async function takeTurn(side, inFlight) {
+  const before = await side.tell('cpu')
+  const { answered, rate } = await side.run(randomUUID, inFlight, 400)
+  return { rate, cpu: ((await side.tell('cpu')) - before) / answered }
+}
+
 const rows = []
 for (const [store, backend, name, [beside, otherName, dist], loads, delayMs] of CASES) {
   if (!backend.available || !new RegExp(process.env.ONLY ?? '').test(store)) continue
@@ -45,13 +55,15 @@ for (const [store, backend, name, [beside, otherName, dist], loads, delayMs] of 
   ]
   for (const side of sides) await side.run(randomUUID, loads[0][0], 1500)
   for (const [inFlight, least] of loads) {
-    const rates = [[], []]
+    const turns = [[], []]
     for (let turn = 0; turn < TURNS; turn++) {
-      for (const [index, side] of sides.entries()) rates[index].push((await side.run(randomUUID, inFlight, 400)).rate)
+      for (const [index, side] of sides.entries()) turns[index].push(await takeTurn(side, inFlight))
     }
-    const [ours, theirs] = rates.map((each) => Math.round(median(each)))
+    const medians = (name) => turns.map((each) => Math.round(median(each.map((turn) => turn[name]))))
+    const [ours, theirs] = medians('rate')
     const [ratio, target] = [(ours / theirs).toFixed(2), least ? `≥ ${least}` : 'none']
-    rows.push({ store, 'in flight': inFlight, stormless: ours, beside, theirs, ratio, target })
+    const cpu = medians('cpu').join(' / ')
+    rows.push({ store, 'in flight': inFlight, stormless: ours, beside, theirs, ratio, target, 'CPU µs': cpu })
   }
   await Promise.all(sides.map((side) => side.stop()))
 }
