@@ -29,7 +29,7 @@ export interface ErrorLike {
 export type ErrorTable = readonly (readonly [RegExp, Failure])[]
 
 /** One line, such as `ECONNRESET: socket hang up`: the error's code, or else its name or class, and its message. */
-export function summary({ code, codeName, name, message, constructor: type }: ErrorLike & object): string {
+function summary({ code, codeName, name, message, constructor: type }: ErrorLike & object): string {
   const label = typeof code === 'string' ? code : (codeName ?? (name === 'Error' ? type?.name : name))
   return `${label}: ${message}`
 }

@@ -1,5 +1,7 @@
 // Memory for large bodies that is used again. Left to the garbage collector, it brings on one full collection after another.
 
+/** A body this small leaves in one write with its head. */
+export const JOINED_BYTES = 2048
 /** Below this, a buffer of its own costs less. */
 const MIN_LENT_BYTES = 8 * 1024
 const SPARE_MS = 10_000

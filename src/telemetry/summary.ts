@@ -13,7 +13,7 @@ export const replicaOf = (change: Change) => (change.type === 'breaker' ? change
 export const subjectOf = (change: Change) => (replicaOf(change) ? `breaker of ${replicaOf(change)}` : change.type)
 const isTrouble = ({ state }: Change) => state === 'open' || state === 'empty'
 const listed = (counts: object) => Object.entries(counts).map((entry) => entry.join(': '))
-const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`
+export const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`
 
 export function changeLine(change: Change): LogLine {
   const { type, name, ...fields } = change

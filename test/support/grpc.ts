@@ -6,7 +6,7 @@ import * as grpc from '@grpc/grpc-js'
 import { loadSync } from '@grpc/proto-loader'
 import { onTestFinished } from 'vitest'
 
-export const ECHO_PROTO = join(import.meta.dirname, '../fixtures/echo.proto')
+const ECHO_PROTO = join(import.meta.dirname, '../fixtures/echo.proto')
 export const { Echo } = grpc.loadPackageDefinition(loadSync(ECHO_PROTO, { defaults: true })).test
 
 const echo = (call, answer) => answer(null, call.request)

@@ -1,4 +1,5 @@
 // When an upstream is in trouble, and in what words. Each finding has an alert in prometheus/alerts.yml.
+import { counted } from '../../telemetry/summary.ts'
 import type { UpstreamState } from './figures.ts'
 import type { Rates } from './rates.ts'
 import type { WaitCounts } from './waiting.ts'
@@ -40,7 +41,6 @@ export const CAUSE_MEANINGS: Record<string, string> = {
 }
 
 const percent = (share: number) => `${Math.round(share * 100)}%`
-const counted = (count: number, noun: string) => `${count} ${noun}${count === 1 ? '' : 's'}`
 
 export function diagnose(symptoms: Symptoms): Diagnosis {
   const { state, recent, causes, workers } = symptoms

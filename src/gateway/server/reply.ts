@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http'
 import type { Http2ServerResponse, ServerHttp2Stream } from 'node:http2'
 import type { Duplex } from 'node:stream'
 import type { Route } from '../../config/types.ts'
-import { giveBack } from '../blocks.ts'
+import { giveBack, JOINED_BYTES } from '../blocks.ts'
 import { GRPC_TYPE, grpcCodeIn, problemTrailers } from '../grpc.ts'
 import { type HeaderList, HOP_HEADERS, joinRepeats, withoutHeaders } from '../header-list.ts'
 import { BAD_ANSWER, NO_ANSWER, type Problem, renderProblem, SLOW_CLIENT } from '../problem.ts'
@@ -21,8 +21,6 @@ export interface ReplyRules {
 }
 
 const DEFAULT_IDLE_MS = 60_000
-/** A body this small leaves in one write with its head. */
-const JOINED_BYTES = 2048
 
 const hasBody = (method: string, status: number) => method !== 'HEAD' && !isBodiless(status)
 

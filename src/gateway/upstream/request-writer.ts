@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net'
 import type { Readable } from 'node:stream'
-import { giveBack } from '../blocks.ts'
+import { giveBack, JOINED_BYTES } from '../blocks.ts'
 import { findHeader, type HeaderList } from '../header-list.ts'
 import { INVALID_REQUEST } from '../proxy/transport.ts'
 
@@ -19,8 +19,6 @@ const NOT_IN_PATH = /[^!-~\x80-\xff]/
 const NOT_IN_VALUE = /[^\t -~\x80-\xff]/
 /** Some servers answer 411 to these if they state no length, even with no body. */
 const EXPECTS_BODY = new Set(['POST', 'PUT', 'PATCH', 'QUERY', 'PROPFIND', 'PROPPATCH'])
-/** A body this small leaves in one write with its head. */
-const JOINED_BYTES = 2048
 
 export const invalidRequest = () => Object.assign(new Error('The request is not valid HTTP'), { code: INVALID_REQUEST })
 

@@ -9,7 +9,6 @@ export interface SimulatedReply {
   readonly headers?: Headers
 }
 
-export const OK: SimulatedReply = { status: 200 }
 export const REFUSED = Object.assign(new Error('connect ECONNREFUSED'), { code: 'ECONNREFUSED', syscall: 'connect' })
 export const DROPPED = Object.assign(new Error('socket hang up'), { code: 'ECONNRESET' })
 
