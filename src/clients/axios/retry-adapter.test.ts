@@ -143,11 +143,15 @@ test.each([
 
 test("a call that waits for its next attempt leaves the agent's only socket to others", async () => {
   const clock = new VirtualClock()
-  const server = await faulty({ script: [503] })
+  const ports = []
+  const { url } = await serve(({ socket }, response) =>
+    response.writeHead(ports.push(socket.remotePort) === 1 ? 503 : 200).end('body'),
+  )
   const api = create({ clock, backoff: () => 1000 }, { httpAgent: new Agent({ keepAlive: true, maxSockets: 1 }) })
-  const waiting = api.get(server.url)
+  const waiting = api.get(url)
   // Otherwise it would get a new one, once the server had closed the first.
-  const { request } = await api.get(server.url)
+  await api.get(url)
+  expect(ports).toEqual([ports[0], ports[0]])
   await clock.advance(1000)
-  expect([(await waiting).status, request.reusedSocket]).toEqual([200, true])
+  expect((await waiting).status).toBe(200)
 })
