@@ -50,7 +50,6 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
   readonly work: Work<T>
   readonly deadline: Deadline
   readonly batchItem: BatchItem | undefined
-  /** Unset until it starts, which a call whose request turns out to be invalid never does. */
   beganAlone: boolean | undefined
   attempts = 0
   attemptsCharged = 1
@@ -301,7 +300,9 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
     if (attempt.wroteInside) this.outcome = 'unknown'
     const obstacle = attempt.wouldRepeatWrite ? 'unsafe' : this.work.obstacle
     const waitsOutOutage = !obstacle && this.dependency.isWaitedOut(failure, now)
-    if (waitsOutOutage) this.deadline.restart(now + this.settings.deadlineMs)
+    // One lost request takes a batch item's whole deadline, and does not show that the item is bad.
+    const hungOnce = this.settings.wait && failure.kind === 'timeout' && this.attempts === 1
+    if (waitsOutOutage || hungOnce) this.deadline.restart(now + this.settings.deadlineMs)
     let next: Retry | Reason
     try {
       next = decide(this, { failure, obstacle, isProbe: attempt.assignment.isProbe, waitsOutOutage }, now)
@@ -309,9 +310,8 @@ class Loop<T> implements Call, CallEnd, AttemptOwner<T>, RestingCall, Waiter {
       return this.reject(bug, now)
     }
     if (typeof next === 'string') return this.refuse(next, now)
-    const { cost } = next
     attempt.scope.seal()
-    if (cost === 'budget' || (cost === 'failover' && failure.outcome !== 'not-sent')) this.attemptsCharged++
+    if (next.cost === 'budget' || (next.cost === 'failover' && failure.outcome !== 'not-sent')) this.attemptsCharged++
     followUp(this, next, now)
   }
 

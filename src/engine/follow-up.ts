@@ -6,7 +6,7 @@ import { MAX_GAP_MS } from './outage.ts'
 
 /** A call between two attempts. Once it has settled, these do nothing. */
 export interface RestingCall extends Standing {
-  /** No other call to its dependency was under way when it began. */
+  /** No other call to its dependency was under way when it began. Unset until then: an invalid one never begins. */
   readonly beganAlone: boolean | undefined
   readonly retryContext: RetryContext
   /** Asks for a slot for the next attempt. */

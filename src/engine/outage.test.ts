@@ -97,6 +97,11 @@ describe('a batch job', () => {
     expect(failedItems(await job({ concurrency: 3, attempts: 2 }).atOnce(50, outage))).toEqual([])
   })
 
+  test('loses nothing when a few requests hang while the rest succeed', async () => {
+    const { atOnce, sent } = job({ concurrency: 20 })
+    expect(failedItems(await atOnce(200, (n) => n % 40 === 7 && sent.get(n) === 1 && hang))).toEqual([])
+  })
+
   test('loses nothing to a second outage while it recovers from the first', async () => {
     const flapping = (_, now) => (now < 20_000 || (now > 25_000 && now < 90_000)) && status(503)
     expect(failedItems(await job().atOnce(500, flapping))).toEqual([])
