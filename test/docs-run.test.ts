@@ -1,10 +1,12 @@
 // Runs the sample that opens each task page, as its reader would: in a new folder, on the built package.
 import { execFile } from 'node:child_process'
-import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs'
+import { existsSync, mkdirSync, symlinkSync, writeFileSync } from 'node:fs'
 import { dirname, join } from 'node:path'
 import { promisify } from 'node:util'
 import { expect, onTestFinished, test } from 'vitest'
 import { parse } from 'yaml'
+import { loadConfig } from '../src/config/load.ts'
+import { startGateway } from '../src/gateway/gateway.ts'
 import { writeFiles } from './support/files.ts'
 import { ask, gatewayOf } from './support/gateway.ts'
 import { faulty } from './support/http.ts'
@@ -87,4 +89,21 @@ test('gateway.md', async () => {
   for (const upstream of Object.values(config.upstreams)) upstream.servers = [down.url, up.url]
   const gateway = await gatewayOf({ ...config, listen: 0, admin: undefined })
   expect(await ask(gateway, `${config.routes[0].path}1`)).toMatchObject({ status: 200, text: 'ok' })
+})
+
+test('from-nginx.md', async () => {
+  const [down, up] = [await faulty({ faults: [{ kind: 'error' }] }), await faulty()]
+  const text = sample('from-nginx', ['nginx']).replace(':8081;', `:${down.port};`).replace(':8082;', `:${up.port};`)
+  const gateway = await startGateway(loadConfig(writeFiles({ 'orders.conf': text }), { listen: '127.0.0.1:0' }))
+  onTestFinished(() => gateway.close(0))
+  expect(await ask(gateway, '/orders/1')).toMatchObject({ status: 200, text: 'ok' })
+  expect(up.requests[0].path).toBe('/1')
+})
+
+test('lab.md', async () => {
+  const cwd = project('')
+  const [, , ...args] = sample('lab', ['sh']).trim().split(' ')
+  const { stdout } = await exec(process.execPath, [join(root, 'dist/cli.js'), ...args], { cwd })
+  expect(stdout).toContain('stormless')
+  expect(existsSync(join(cwd, 'report.html'))).toBe(true)
 })

@@ -9,7 +9,7 @@ const app = fastify()
 app.addHook('onRequest', guard())
 
 app.all('/checkout', async (request, reply) => {
-  const orders = Math.floor(timeLeft())
+  const orders = timeLeft()
   const idempotencyKey = request.headers['idempotency-key']
   const stock = await fetch(process.env.STOCK_URL + request.url, { method: request.method, idempotencyKey })
   if (!stock.ok) return reply.code(stock.status).send()

@@ -9,7 +9,7 @@ const app = express()
 app.use(guard())
 
 app.all('/checkout', async (req, res) => {
-  const shop = Math.floor(timeLeft())
+  const shop = timeLeft()
   const idempotencyKey = req.headers['idempotency-key']
   const orders = await fetch(process.env.ORDERS_URL + req.url, { method: req.method, idempotencyKey })
   if (!orders.ok) return res.sendStatus(orders.status)

@@ -17,7 +17,7 @@ app.get('/checkout', guard({ minMs: 20 }), async (c) => {
   if (state === 'down' || (state === 'flaky' && !c.req.header('request-attempt'))) return c.text('Unavailable', 503)
   // Stands for a database call. The signal ends it when nobody is waiting any more.
   if (state === 'slow') await sleep(60_000, undefined, { signal: requestSignal() })
-  return c.json({ stock: Math.floor(timeLeft()) })
+  return c.json({ stock: timeLeft() })
 })
 
 // A write. With an Idempotency-Key it runs once, however often it is sent. Without one, no layer sends it twice.
