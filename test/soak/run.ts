@@ -30,6 +30,8 @@ function onRound(faults, samples) {
 }
 
 if (!hasPostgres()) process.exit(1)
+// An orderly exit ends PostgreSQL, and removes its files.
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1))
 console.log(`Seed ${seed}`)
 const roundsPerHalf = (Math.ceil(minutes) * 60_000) / ROUND_MS / 2
 const { problems, usage, traffic, books, played } = await soak({

@@ -60,7 +60,7 @@ export class Traffic {
         keeper: pick(random, KEEPERS),
       },
       // Only a call that is still at work when a short deadline passes can show that it is kept.
-      deadlineMs: sometimes(state === 'slow' ? 0.6 : 0.2, [5, 50, 300]) ?? 3000,
+      deadlineMs: (state === 'slow' ? sometimes(0.7, [300, 1000]) : sometimes(0.2, [5, 50, 300])) ?? 3000,
       isPatient: random() < 0.3,
       leavesAfterMs: sometimes(0.05, [1, 10, 100]),
     }
