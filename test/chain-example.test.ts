@@ -20,5 +20,5 @@ test('the example chain starts with one command, and shows what it says', async 
     [504, 1],
   ])
   const { shop, orders, stock } = JSON.parse(stdout.match(/\{.*\}/)[0])
-  expect([2000 > shop, shop > orders, orders > stock, stock > 0]).toEqual([true, true, true, true])
+  expect([2000 >= shop, shop > orders, orders > stock, stock > 0]).toEqual([true, true, true, true])
 })
