@@ -33,10 +33,10 @@ test('the spare gets the error, with no deadline too', async () => {
   ).toBe(error)
 })
 
-test('a response that createFetch gave up on is a failure, and a 404 is not', async () => {
+test('a 5xx, or a response that createFetch gave up on, is a failure, and a 404 is not', async () => {
   const answering = (code) => () =>
     createFetch({ attempts: 1, fetch: async () => new Response('', { status: code }) })('http://a.test/')
-  expect(await withFallback(answering(503), (cause) => cause.status)).toBe(503)
+  for (const code of [429, 500, 503]) expect(await withFallback(answering(code), ({ status }) => status)).toBe(code)
   expect(await withFallback(answering(404), () => 'spare')).toBeInstanceOf(Response)
 })
 

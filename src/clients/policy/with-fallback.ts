@@ -73,7 +73,8 @@ export async function withFallback<A, B>(
       running.then(resolve, reject)
     })
     // `createFetch` gives up by returning its last response.
-    if (!scope.hasGivenUp || scope.mayHaveWritten || !isObject(result) || result.ok !== false) return result
+    const hasFailed = isObject(result) && result.ok === false && (scope.hasGivenUp || Number(result.status) >= 500)
+    if (!hasFailed || scope.mayHaveWritten) return result
     cause = result
   } catch (error) {
     if (scope.mayHaveWritten || isAbort(error)) throw error
