@@ -6,7 +6,7 @@ import { classifyError } from '../failures/classify-error.ts'
 import { failAttempt } from '../failures/judge.ts'
 import { errorOf } from '../failures/retry-error.ts'
 import { runIn } from '../scope/context.ts'
-import { BROKEN, type Failure } from '../scope/failure.ts'
+import { BROKEN, type Failure, TIMED_OUT } from '../scope/failure.ts'
 import { Scope } from '../scope/scope.ts'
 import type { Write } from '../scope/verdict.ts'
 import { isConflict, sqlState, wasRefused } from './errors.ts'
@@ -107,7 +107,8 @@ export class TransactionWork<T> implements Work<T> {
   #fail(attempt: Attempt<T>, error: unknown, conflict: unknown): void {
     const lostRace = !!conflict || isConflict(error)
     this.#racesLost = lostRace ? this.#racesLost + 1 : 0
-    const known = lostRace ? LOST_RACE : classifyError(error)
+    // The database stops a statement at the deadline too, and its word may come before our timer's.
+    const known = lostRace ? LOST_RACE : attempt.remainingMs === 0 ? TIMED_OUT : classifyError(error)
     const failure = known ?? attempt.scope.failureBelow
     if (failure !== known) this.#ownError = error
     // Whatever broke, the transaction was rolled back.
