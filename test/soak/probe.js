@@ -35,8 +35,11 @@ export function onArrival(request, order, isKeylessWrite) {
 }
 
 export function resetConnections() {
-  // Node never closes a socket that is reset while it is shutting down.
-  for (const socket of connections) if (socket.writable) socket.resetAndDestroy()
+  // Node never closes a socket that is reset while it is shutting down, and one under TLS does not show that it is.
+  for (const socket of connections) {
+    if (HOP === 'gateway' || HOP === 'shop') socket.destroy()
+    else if (socket.writable) socket.resetAndDestroy()
+  }
 }
 
 subscribe('tracing:net.server.listen:asyncEnd', () => {
