@@ -41,7 +41,8 @@ const LIMITS = {
   // Each call in flight may leave an idle connection on either side of a process, and writes outlast their callers.
   sockets: { most: 4 * MAX_PENDING },
   // Finished requests that are still reachable. A pooled connection keeps the context of the one that opened it.
-  held: { most: 4 * MAX_PENDING },
+  // Under axios, up to about three requests were seen for each open socket, and they go when the sockets do.
+  held: { most: 8 * MAX_PENDING },
 }
 
 export async function soak({ seed, rate, roundMs, roundsPerHalf, onRound = () => {} }) {
