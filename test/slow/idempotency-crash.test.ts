@@ -1,16 +1,16 @@
 // Keyed charges go from createFetch through the gateway to two services, while responses are dropped and processes get
 // SIGKILL. The seed fixes who is killed, at which charge, and which responses are dropped; timing is the machine's.
-// The full run: CRASH_CHARGES=2000 CRASH_SEED=1 npx vitest run test/idempotency-crash.test.ts
+// The full run: CRASH_CHARGES=2000 CRASH_SEED=1 npx vitest run --mode slow idempotency-crash
 import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import pg from 'pg'
 import { expect, onTestFinished, test } from 'vitest'
-import { createFetch } from '../src/index.ts'
-import { seededRandom } from '../src/lab/random.ts'
-import { readLedger, startChargeService, startProcess } from './support/charges.ts'
-import { scratchFolder } from './support/programs.ts'
-import { durableBackends } from './support/stores.ts'
+import { createFetch } from '../../src/index.ts'
+import { seededRandom } from '../../src/lab/random.ts'
+import { readLedger, startChargeService, startProcess } from '../support/charges.ts'
+import { scratchFolder } from '../support/programs.ts'
+import { durableBackends } from '../support/stores.ts'
 
 const CHARGES = Number(process.env.CRASH_CHARGES ?? 120)
 const SEED = Number(process.env.CRASH_SEED ?? 1)
@@ -58,7 +58,7 @@ async function startSystem(backend, keptBy, library) {
       config,
       JSON.stringify({ listen, upstreams, routes: [{ path: '/', upstream: 'charges', idempotency }] }),
     )
-    return [join(import.meta.dirname, '../src/cli.ts'), 'gateway', config]
+    return [join(import.meta.dirname, '../../src/cli.ts'), 'gateway', config]
   }, /listening/i)
   processes.push(gateway)
 
