@@ -1,4 +1,4 @@
-// One rule a test, on scripted traffic. What the rules achieve together is in adaptive-limit.test.ts.
+// One rule a test, on scripted traffic. What the rules achieve together is in adaptive-limit.slow.test.ts.
 import { describe, expect, test } from 'vitest'
 import { FaultyService } from '../../lab/faulty-service.ts'
 import { seededRandom } from '../../lab/random.ts'
